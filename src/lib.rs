@@ -73,4 +73,5 @@ pub mod prelude {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/autograd.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/patterns.md")]
 mod manual {}

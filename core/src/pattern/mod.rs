@@ -45,11 +45,6 @@ pub use joint::Joint;
 pub use overlap::Overlap;
 pub use rebase::Rebaser;
 
-/// Runs the manual's examples as tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/patterns.md")]
-struct Manual;
-
 /// The most axes that a [`Pattern`] can have.
 #[doc(alias = "KALDI_TENSOR_MAX_DIM")]
 pub const MAX_AXES: usize = 6;
