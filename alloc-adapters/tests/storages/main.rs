@@ -7,6 +7,7 @@ mod combined;
 mod device_kit;
 mod plan_format;
 mod planner;
+mod released;
 mod storage_kit;
 mod wrappers;
 

@@ -6,6 +6,7 @@ mod files;
 mod kaldi;
 mod modules;
 mod npy;
+mod released;
 mod safetensors;
 
 use std::fmt::Debug;
