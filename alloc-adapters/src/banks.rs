@@ -28,14 +28,14 @@ unsafe impl<S: Bank + ?Sized> Bank for &S {
 /// comes from the second, whose error is reported if it refuses too. Nest them for more banks.
 ///
 /// ```
-/// use demitasse_alloc::{Arena, Banks};
-/// use demitasse_core::storage::Block;
+/// use demitasse::alloc::{Arena, Banks};
+/// use demitasse::storage::Block;
 ///
 /// let (mut fast, mut slow) = ([0; 1024], [0; 8192]);
 /// let banks = Banks::new(Arena::new(&mut fast), Arena::new(&mut slow))?;
 /// let _blocks = (Block::new(&banks, 800, 4)?, Block::new(&banks, 1600, 4)?);
 /// assert_eq!((banks.first().used(), banks.second().used()), (800, 1600));
-/// # Ok::<(), demitasse_core::Error>(())
+/// # Ok::<(), demitasse::Error>(())
 /// ```
 #[derive(Debug)]
 pub struct Banks<A, B> {

@@ -26,8 +26,8 @@ const FOOTER: usize = size_of::<Footer>();
 /// releasing, averaged over a step.
 ///
 /// ```
-/// use demitasse_alloc::Bump;
-/// use demitasse_core::storage::Block;
+/// use demitasse::alloc::Bump;
+/// use demitasse::storage::Block;
 ///
 /// let mut bytes = [0; 4096];
 /// let bump = Bump::new(&mut bytes);
@@ -36,7 +36,7 @@ const FOOTER: usize = size_of::<Footer>();
 /// assert_eq!(bump.used(), 216);
 /// drop(upper);
 /// assert_eq!(bump.used(), 0);
-/// # Ok::<(), demitasse_core::Error>(())
+/// # Ok::<(), demitasse::Error>(())
 /// ```
 pub struct Bump<'a> {
     buffer: Buffer<'a>,

@@ -25,15 +25,15 @@ const DEFAULT_SPARE: usize = 256 << 20;
 /// gives back everything, even blocks that were never released.
 ///
 /// ```
-/// use demitasse_alloc::CachedHeap;
-/// use demitasse_core::storage::Block;
+/// use demitasse::alloc::CachedHeap;
+/// use demitasse::storage::Block;
 ///
 /// let heap = CachedHeap::new();
 /// let first = Block::new(&heap, 1 << 20, 4)?.address();
 /// assert_eq!(Block::new(&heap, 1 << 20, 4)?.address(), first);
 /// heap.trim();
 /// assert_eq!(heap.held(), 0);
-/// # Ok::<(), demitasse_core::Error>(())
+/// # Ok::<(), demitasse::Error>(())
 /// ```
 pub struct CachedHeap<S: Storage = Heap> {
     source: S,

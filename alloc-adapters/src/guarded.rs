@@ -21,8 +21,8 @@ const GUARD: usize = 64;
 /// released, and [`check`](Self::check) reports what was found. It needs host memory.
 ///
 /// ```
-/// use demitasse_alloc::{Arena, Guarded};
-/// use demitasse_core::storage::Block;
+/// use demitasse::alloc::{Arena, Guarded};
+/// use demitasse::storage::Block;
 ///
 /// let mut bytes = [0; 4096];
 /// let guarded = Guarded::new(Arena::new(&mut bytes));
@@ -31,7 +31,7 @@ const GUARD: usize = 64;
 /// unsafe { block.address().add(8).write(0) };
 /// drop(block);
 /// assert_eq!(guarded.check().unwrap_err().to_string(), "stray write at offset 8 of a block of 8 bytes");
-/// # Ok::<(), demitasse_core::Error>(())
+/// # Ok::<(), demitasse::Error>(())
 /// ```
 #[derive(Debug, Default)]
 pub struct Guarded<S> {

@@ -14,20 +14,40 @@ fn not_empty(layout: Layout) -> Option<Layout> {
 /// Any [`GlobalAlloc`], borrowed, whether or not it is the program's global allocator.
 ///
 /// ```
-/// use demitasse_alloc::Global;
-/// use demitasse_core::storage::Block;
+/// use demitasse::alloc::FromGlobalAlloc;
+/// use demitasse::storage::Block;
 ///
 /// static HEAP: std::alloc::System = std::alloc::System;
-/// let storage = Global(&HEAP);
+/// // SAFETY: the system's allocator uses no context.
+/// let storage = unsafe { FromGlobalAlloc::new(&HEAP) };
 /// let block = Block::new(&storage, 1000, 64)?;
 /// assert_eq!(block.address().addr() % 64, 0);
-/// # Ok::<(), demitasse_core::Error>(())
+/// # Ok::<(), demitasse::Error>(())
+/// ```
+///
+/// Safe code cannot vouch for an allocator:
+///
+/// ```compile_fail,E0133
+/// demitasse::alloc::FromGlobalAlloc::new(&std::alloc::System);
 /// ```
 #[derive(Debug)]
-pub struct Global<'a, A: ?Sized>(pub &'a A);
+pub struct FromGlobalAlloc<'a, A: ?Sized>(&'a A);
 
-// SAFETY: a `GlobalAlloc` gives out disjoint blocks of the layout asked for.
-unsafe impl<A: GlobalAlloc + ?Sized> Storage for Global<'_, A> {
+impl<'a, A: ?Sized> FromGlobalAlloc<'a, A> {
+    /// Takes every block from `allocator`.
+    ///
+    /// # Safety
+    ///
+    /// Its methods never use a context that this storage serves, or any of its tensors, not even by
+    /// dropping one. They run in the middle of that context's operations.
+    pub const unsafe fn new(allocator: &'a A) -> Self {
+        Self(allocator)
+    }
+}
+
+// SAFETY: a `GlobalAlloc` gives out disjoint blocks of the layout asked for, and the caller of `new`
+// promised that it leaves the context alone.
+unsafe impl<A: GlobalAlloc + ?Sized> Storage for FromGlobalAlloc<'_, A> {
     #[inline]
     fn allocate(&self, layout: Layout) -> Result<NonNull<u8>> {
         not_empty(layout)
@@ -46,11 +66,39 @@ unsafe impl<A: GlobalAlloc + ?Sized> Storage for Global<'_, A> {
 }
 
 /// Any allocator of the crate `allocator-api2`, or a reference to one.
+///
+/// ```
+/// use demitasse::alloc::{FromAllocator, kit};
+///
+/// // SAFETY: this allocator uses no context.
+/// let storage = unsafe { FromAllocator::new(allocator_api2::alloc::Global) };
+/// kit::check_storage(&storage, 1000)?;
+/// # Ok::<(), demitasse::Error>(())
+/// ```
+///
+/// Safe code cannot vouch for an allocator:
+///
+/// ```compile_fail,E0133
+/// demitasse::alloc::FromAllocator::new(allocator_api2::alloc::Global);
+/// ```
 #[cfg(feature = "allocator-api2")]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct FromAllocator<A>(pub A);
+#[derive(Debug)]
+pub struct FromAllocator<A>(A);
 
-// SAFETY: an `Allocator` gives out disjoint blocks of the layout asked for, which last as it does.
+#[cfg(feature = "allocator-api2")]
+impl<A> FromAllocator<A> {
+    /// Takes every block from `allocator`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`FromGlobalAlloc::new`].
+    pub const unsafe fn new(allocator: A) -> Self {
+        Self(allocator)
+    }
+}
+
+// SAFETY: an `Allocator` gives out disjoint blocks of the layout asked for, which last as it does,
+// and the caller of `new` promised that it leaves the context alone.
 #[cfg(feature = "allocator-api2")]
 unsafe impl<A: allocator_api2::alloc::Allocator> Storage for FromAllocator<A> {
     #[inline]
@@ -67,6 +115,9 @@ unsafe impl<A: allocator_api2::alloc::Allocator> Storage for FromAllocator<A> {
 }
 
 /// The program's heap, asked afresh for every block. [`CachedHeap`](crate::CachedHeap) is faster.
+///
+/// A `#[global_allocator]` of your own must not use a context or a tensor, since it runs in the
+/// middle of their operations.
 #[cfg(feature = "std")]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Heap;
@@ -91,17 +142,17 @@ unsafe impl GlobalAlloc for Registered {
     }
 }
 
-// SAFETY: both calls go to one storage.
+// SAFETY: both calls go to one storage, over an allocator that uses no context.
 #[cfg(feature = "std")]
 unsafe impl Storage for Heap {
     #[inline]
     fn allocate(&self, layout: Layout) -> Result<NonNull<u8>> {
-        Global(&Registered).allocate(layout)
+        FromGlobalAlloc(&Registered).allocate(layout)
     }
 
     #[inline]
     unsafe fn release(&self, block: NonNull<u8>, layout: Layout) {
         // SAFETY: the block came from that storage.
-        unsafe { Global(&Registered).release(block, layout) }
+        unsafe { FromGlobalAlloc(&Registered).release(block, layout) }
     }
 }

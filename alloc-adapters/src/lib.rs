@@ -6,7 +6,7 @@
 //! | a buffer of your own | [`Arena`], or [`Bump`] |
 //! | a size that is known before flashing | [`DryRun`] and [`Planner`], then [`Planned`] |
 //! | the heap | `CachedHeap` or `Heap`, with the feature `std` |
-//! | another allocator | [`Global`], or `FromAllocator` with the feature `allocator-api2` |
+//! | another allocator | [`FromGlobalAlloc`], or `FromAllocator` with the feature `allocator-api2` |
 //! | fast and slow memory | [`Banks`] |
 //! | several threads, tasks or interrupts | [`Shared`] |
 //! | tests | [`Meter`], [`Guarded`], and the [`kit`] for your own storage or device |
@@ -39,7 +39,7 @@ pub use cached::CachedHeap;
 pub use guarded::Guarded;
 #[cfg(feature = "allocator-api2")]
 pub use heap::FromAllocator;
-pub use heap::Global;
+pub use heap::FromGlobalAlloc;
 #[cfg(feature = "std")]
 pub use heap::Heap;
 pub use meter::Meter;

@@ -14,8 +14,8 @@ use crate::Bank;
 /// It counts the bytes asked for, without the other storage's padding.
 ///
 /// ```
-/// use demitasse_alloc::{Arena, Meter};
-/// use demitasse_core::storage::Block;
+/// use demitasse::alloc::{Arena, Meter};
+/// use demitasse::storage::Block;
 ///
 /// let mut bytes = [0; 4096];
 /// let meter = Meter::new(Arena::new(&mut bytes));
@@ -26,7 +26,7 @@ use crate::Bank;
 /// drop(first);
 /// meter.check_leaks()?;
 /// assert_eq!((meter.peak(), meter.allocations()), (100, 1));
-/// # Ok::<(), demitasse_core::Error>(())
+/// # Ok::<(), demitasse::Error>(())
 /// ```
 #[derive(Debug, Default)]
 pub struct Meter<S> {

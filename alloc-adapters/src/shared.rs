@@ -13,8 +13,10 @@ use crate::Bank;
 ///
 /// # Safety
 ///
-/// While one thread or interrupt handler is inside `with`, no other gets inside `with` of the same
-/// lock, and each sees the writes of those before it.
+/// - While one thread or interrupt handler is inside `f`, no other gets inside `f` under the same
+///   lock, and each sees the writes of those before it.
+/// - `with` itself never uses a context that the storage serves, or any of its tensors. It runs in
+///   the middle of that context's operations.
 pub unsafe trait Lock {
     /// The lock, held by nobody.
     const UNLOCKED: Self;
@@ -48,7 +50,7 @@ unsafe impl Lock for Spin {
 #[non_exhaustive]
 pub struct CriticalSection;
 
-// SAFETY: that is what a critical section promises.
+// SAFETY: that is what a critical section promises, and its provider uses no context.
 unsafe impl Lock for CriticalSection {
     const UNLOCKED: Self = Self;
 
@@ -68,8 +70,8 @@ type DefaultLock = CriticalSection;
 /// as the Cortex-M0. It is held for one allocation or release at a time.
 ///
 /// ```
-/// use demitasse_alloc::{Arena, Shared};
-/// use demitasse_core::storage::Block;
+/// use demitasse::alloc::{Arena, Shared};
+/// use demitasse::storage::Block;
 ///
 /// let mut bytes = [0; 4096];
 /// let shared = Shared::new(Arena::new(&mut bytes));
@@ -112,7 +114,7 @@ impl<S, L: Lock> Shared<S, L> {
     }
 }
 
-// SAFETY: every call goes to the inner storage.
+// SAFETY: every call goes to the inner storage, and a `Lock` leaves the context alone.
 unsafe impl<S: Storage, L: Lock> Storage for Shared<S, L> {
     fn allocate(&self, layout: Layout) -> Result<NonNull<u8>> {
         self.with(|inner| inner.allocate(layout))

@@ -29,8 +29,8 @@ const SLACK: usize = GRANULE - 1;
 /// 64 GiB of a buffer is used.
 ///
 /// ```
-/// use demitasse_alloc::Arena;
-/// use demitasse_core::storage::Block;
+/// use demitasse::alloc::Arena;
+/// use demitasse::storage::Block;
 ///
 /// let mut bytes = [0; 4096];
 /// let arena = Arena::new(&mut bytes);
@@ -38,7 +38,7 @@ const SLACK: usize = GRANULE - 1;
 /// assert_eq!(arena.used(), 1008);
 /// drop(block);
 /// assert_eq!((arena.used(), arena.peak()), (0, 1023));
-/// # Ok::<(), demitasse_core::Error>(())
+/// # Ok::<(), demitasse::Error>(())
 /// ```
 pub struct Arena<'a> {
     buffer: Buffer<'a>,

@@ -44,13 +44,13 @@ pub struct Coverage {
 /// The error names the operation. `work` is [`WORK_BYTES`] long.
 ///
 /// ```
-/// use demitasse_alloc::{Heap, kit};
-/// use demitasse_core::{Portable, Tables};
+/// use demitasse::alloc::{Heap, kit};
+/// use demitasse::{Portable, Tables};
 ///
 /// let mut work = Tables::<{ kit::WORK_BYTES }>::new();
 /// let coverage = kit::check_device::<f32>(&Portable, &Heap, &mut work)?;
 /// assert_eq!(coverage.done, 0); // this device declines everything
-/// # Ok::<(), demitasse_core::Error>(())
+/// # Ok::<(), demitasse::Error>(())
 /// ```
 pub fn check_device<T: Element>(
     device: &dyn Device,

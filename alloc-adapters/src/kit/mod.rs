@@ -4,6 +4,7 @@
 //! They need no `std` and no heap, so they can run on the target itself. Each gives an error that
 //! describes the first fault it finds. They are the same on every run.
 
+#[forbid(unsafe_code)]
 mod cases;
 mod device;
 mod storage;

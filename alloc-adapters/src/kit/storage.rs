@@ -28,11 +28,11 @@ const MOST_ALIGN_BITS: usize = 8;
 /// After a fault it releases nothing more.
 ///
 /// ```
-/// use demitasse_alloc::{Arena, kit};
+/// use demitasse::alloc::{Arena, kit};
 ///
 /// let mut bytes = [0; 8192];
 /// kit::check_storage(&Arena::new(&mut bytes), 8000)?;
-/// # Ok::<(), demitasse_core::Error>(())
+/// # Ok::<(), demitasse::Error>(())
 /// ```
 pub fn check_storage(storage: &dyn Storage, largest: usize) -> Result {
     let mut trial = Trial {

@@ -27,7 +27,7 @@ const fn join(low: u32, high: u32) -> Pair {
 macro_rules! invalid {
     ($text:literal $(, $value:expr)*) => {
         Err(Error::new(
-            &const { Message::new(ErrorKind::Argument, $text) },
+            &const { Message::new(ErrorKind::Format, $text) },
             &[$(Value::Unsigned($value as usize)),*],
         )
         .during(&"Plan::new"))
@@ -87,8 +87,8 @@ impl Header {
 /// them is `const`, so firmware checks its plan and sizes its buffers while it compiles:
 ///
 /// ```
-/// use demitasse_alloc::Plan;
-/// use demitasse_core::Tables;
+/// use demitasse::alloc::Plan;
+/// use demitasse::Tables;
 /// # macro_rules! include_bytes { ($file:literal) => {
 /// #     b"DMPL\x01\0\0\0\x01\0\0\0\x01\0\0\0\x04\0\0\0\x40\0\0\0\xa0\0\0\0\0\x01\0\0\0\0\0\0\x40\0\0\0"
 /// # } }

@@ -23,8 +23,8 @@ const MOST_STEPS: usize = 12;
 /// real storage it runs as usual, on any device, and the plan includes that device's scratch.
 ///
 /// ```
-/// use demitasse_alloc::{DryRun, Planned, Planner};
-/// use demitasse_core::{Context, Portable, Result, Tables, Tensor};
+/// use demitasse::alloc::{DryRun, Planned, Planner};
+/// use demitasse::{Context, Portable, Result, Tables, Tensor};
 ///
 /// fn step(weights: &Tensor) -> Result {
 ///     weights.copy()?.copy().map(drop)
@@ -46,7 +46,7 @@ const MOST_STEPS: usize = 12;
 /// for _ in 0..1000 {
 ///     step(&weights)?;
 /// }
-/// # Ok::<(), demitasse_core::Error>(())
+/// # Ok::<(), demitasse::Error>(())
 /// ```
 pub struct Planner<'a, S> {
     inner: S,

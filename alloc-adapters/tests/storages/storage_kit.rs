@@ -23,8 +23,11 @@ fn our_own_storages_pass() -> Result {
     check_storage(&CachedHeap::over(&Arena::new(&mut bytes)), 8192)?;
     check_storage(&Planner::new(&mut more, Heap), 1000)?;
     check_storage(&CachedHeap::new(), 1 << 20)?;
-    check_storage(&Global(&System), 1000)?;
-    check_storage(&FromAllocator(allocator_api2::alloc::Global), 1000)?;
+    // SAFETY: neither allocator uses a context.
+    unsafe {
+        check_storage(&FromGlobalAlloc::new(&System), 1000)?;
+        check_storage(&FromAllocator::new(allocator_api2::alloc::Global), 1000)?;
+    }
     check_storage(&DryRun::new(), 1 << 30)
 }
 
