@@ -10,6 +10,8 @@
  * - Negative axes count from the right. Operands broadcast as in NumPy, and have one dtype.
  * - A context serves one call at a time, on any thread. Callbacks cannot call into it, and must
  *   return: no longjmp, and no C++ exception.
+ * - Later versions add calls, constants and statuses, and fields where a struct has `reserved`. So
+ *   fill such a struct by its fields' names, and leave the rest zero. Nothing else changes.
  */
 
 #ifndef DEMITASSE_H
@@ -24,6 +26,9 @@ extern "C" {
 #endif
 
 #define DMT_VERSION "0.1.0"
+#define DMT_VERSION_MAJOR 0
+#define DMT_VERSION_MINOR 1
+#define DMT_VERSION_PATCH 0
 
 /* No handle. */
 #define DMT_NONE 0
@@ -161,6 +166,8 @@ typedef struct dmt_config {
     /* For DMT_DEVICE_CPU: this many threads, the caller's included, which end with the context.
      * With 0 it shares one for each core with other such contexts, and those never end. */
     size_t threads;
+    /* Room for later fields. Leave it zero. */
+    size_t reserved[8];
 } dmt_config;
 
 /* What a context uses now, and the most that it has used. */
@@ -183,6 +190,8 @@ typedef struct dmt_report {
     size_t least_buffer_bytes;
     /* The least `memory_bytes` that would have served so far. With callbacks, 0. */
     size_t least_memory_bytes;
+    /* Room for later fields, which gets zeros. */
+    size_t reserved[9];
 } dmt_report;
 
 /* The library's version, such as "0.1.0", to compare with DMT_VERSION. */
@@ -302,6 +311,8 @@ typedef struct dmt_memory {
     /* Unless null, runs once when nothing uses the memory any more, or its loan ends. */
     void (*release)(void *user);
     void *user;
+    /* Room for later fields. Leave it zero. */
+    size_t reserved[3];
 } dmt_memory;
 
 /* A tensor's dtype, dims, strides and offset. */
@@ -791,7 +802,7 @@ typedef struct dmt_named {
 /* The size of the file that dmt_safetensors_save would write. */
 dmt_status dmt_safetensors_size(dmt_context *ctx, const dmt_named *items, size_t count, size_t *bytes);
 
-/* Writes a file into `buffer`, and gives its size. */
+/* Writes a file into `buffer`, on which no tensor is borrowed, and gives its size. */
 dmt_status dmt_safetensors_save(dmt_context *ctx, const dmt_named *items, size_t count, void *buffer,
     size_t capacity, size_t *bytes);
 
@@ -805,7 +816,7 @@ dmt_status dmt_safetensors_get(dmt_context *ctx, const void *file, size_t bytes,
     dmt_tensor *out);
 
 /* As dmt_borrow, for one tensor of a file in flash or in a map. One that is not aligned there is
- * copied instead. */
+ * copied instead, and has no loan to end. */
 dmt_status dmt_safetensors_borrow(dmt_context *ctx, const void *file, size_t bytes, const char *name,
     dmt_tensor *out);
 

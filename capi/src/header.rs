@@ -143,6 +143,9 @@ fn the_header_is_current() {
     }
     let text = include_str!("header.h.in")
         .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
+        .replace("@MAJOR@", env!("CARGO_PKG_VERSION_MAJOR"))
+        .replace("@MINOR@", env!("CARGO_PKG_VERSION_MINOR"))
+        .replace("@PATCH@", env!("CARGO_PKG_VERSION_PATCH"))
         .replace("@BODY@\n", &body.0);
 
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/include/demitasse.h");

@@ -29,6 +29,7 @@ class Config(ctypes.Structure):
         ("user", c_void_p),
         ("device", ctypes.c_int),
         ("threads", c_size_t),
+        ("reserved", c_size_t * 8),
     )
 
 

@@ -37,6 +37,8 @@ types! {
         /// For DMT_DEVICE_CPU: this many threads, the caller's included, which end with the context.
         /// With 0 it shares one for each core with other such contexts, and those never end.
         threads: usize,
+        /// Room for later fields. Leave it zero.
+        reserved: [usize; 8],
     };
     /// What a context uses now, and the most that it has used.
     struct Report as dmt_report {
@@ -58,10 +60,16 @@ types! {
         least_buffer_bytes: usize,
         /// The least `memory_bytes` that would have served so far. With callbacks, 0.
         least_memory_bytes: usize,
+        /// Room for later fields, which gets zeros.
+        reserved: [usize; 9],
     };
 }
 
 impl Plain for Report {}
+
+// Compiled programs rely on these sizes, so a new field takes its room from `reserved`.
+const _: () = assert!(size_of::<Config>() == size_of::<[usize; 16]>());
+const _: () = assert!(size_of::<Report>() == size_of::<[usize; 20]>());
 
 functions! {
     /// The library's version, such as "0.1.0", to compare with DMT_VERSION.
@@ -152,5 +160,6 @@ fn report(state: &State) -> Report {
             Source::Arena(arena) => arena.peak(),
             Source::Callbacks { .. } => 0,
         },
+        reserved: Default::default(),
     }
 }

@@ -35,10 +35,16 @@ types! {
         /// Unless null, runs once when nothing uses the memory any more, or its loan ends.
         release: Option<Notify>,
         user: *mut c_void,
+        /// Room for later fields. Leave it zero.
+        reserved: [usize; 3],
     };
 }
 
 impl Plain for Layout {}
+
+// Compiled programs rely on these sizes, so a new field takes its room from `reserved`.
+const _: () = assert!(size_of::<Layout>() == size_of::<[usize; 15]>());
+const _: () = assert!(size_of::<Outside>() == size_of::<[usize; 8]>());
 
 calls! {
     state;
@@ -109,6 +115,12 @@ unsafe fn wrap(state: &'static State, outside: &Outside, layout: &Layout) -> Res
         }
     }
 
+    if outside.reserved.iter().any(|&word| word != 0) {
+        return Err(error!(
+            Unsupported,
+            "memory has a field that this version lacks: zero it, or link a later one"
+        ));
+    }
     let (dtype, rank) = (layout.dtype.dtype()?, layout.rank);
     let Some((dims, strides)) = layout.dims.get(..rank).zip(layout.strides.get(..rank)) else {
         return Err(error!(TooManyAxes, "{} axes are more than 6", rank));

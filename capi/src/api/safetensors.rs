@@ -33,7 +33,7 @@ calls! {
         reporting(state, || safetensors::size(&items, &[]))
     }
 
-    /// Writes a file into `buffer`, and gives its size.
+    /// Writes a file into `buffer`, on which no tensor is borrowed, and gives its size.
     fn dmt_safetensors_save(items[count]: Items<'_>, buffer[capacity]: &mut [MaybeUninit<u8>]) -> bytes: usize {
         reporting(state, || safetensors::write(Buffer(buffer), &items))
     }
@@ -50,7 +50,7 @@ calls! {
     }
 
     /// As dmt_borrow, for one tensor of a file in flash or in a map. One that is not aligned there is
-    /// copied instead.
+    /// copied instead, and has no loan to end.
     fn dmt_safetensors_borrow(file[bytes]: &'static [u8], name: &str) -> out: Tensor {
         reporting(state, || Safetensors::new(file)?.get(name)?.borrow(state.tensors))
     }

@@ -5,8 +5,10 @@ mod define;
 
 pub mod arguments;
 pub mod results;
+#[forbid(unsafe_code)]
 pub mod status;
 pub mod text;
+#[forbid(unsafe_code)]
 pub mod types;
 
 use demitasse::Result;
@@ -58,33 +60,4 @@ fn without_unwinding(state: &State, f: impl FnOnce() -> Result) -> Result {
 #[cfg(target_os = "none")]
 fn without_unwinding(_: &State, f: impl FnOnce() -> Result) -> Result {
     f()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::api::context::Config;
-    use core::mem::MaybeUninit;
-
-    #[test]
-    fn a_panic_becomes_a_status_and_the_context_goes_on() {
-        let (mut buffer, mut memory) = ([MaybeUninit::<u8>::uninit(); 8192], [0u8; 256]);
-        let config = Config {
-            handles: 4,
-            memory: memory.as_mut_ptr().cast(),
-            memory_bytes: memory.len(),
-            allocate: None,
-            release: None,
-            user: core::ptr::null_mut(),
-            device: 0,
-            threads: 0,
-        };
-        // SAFETY: both arrays outlive the context's use.
-        unsafe {
-            let ctx = State::build(buffer.as_mut_ptr().cast(), buffer.len(), &config).unwrap();
-            assert_eq!(enter(ctx, &"bug", &mut |_| panic!()), status::DMT_INTERNAL);
-            let mut fine = |state: &'static State| state.tensors.ones([2]).map(drop);
-            assert_eq!(enter(ctx, &"fine", &mut fine), DMT_OK);
-        }
-    }
 }

@@ -50,6 +50,11 @@ impl State {
         bytes: usize,
         config: &Config,
     ) -> Result<*mut Self, Refusal> {
+        if config.reserved.iter().any(|&word| word != 0) {
+            let reason =
+                c"config has a field that this version lacks: zero it, or link a later one";
+            return Err((status::DMT_UNSUPPORTED, reason));
+        }
         if !(1..=MOST_HANDLES).contains(&config.handles) {
             return Err((DMT_ARGUMENT, c"handles must be from 1 to 16,777,216"));
         }

@@ -3,6 +3,7 @@
 mod build;
 mod exports;
 mod handles;
+#[forbid(unsafe_code)]
 mod lookup;
 mod source;
 mod stored;
@@ -96,11 +97,18 @@ impl Entered {
             return Err(DMT_BAD_CONTEXT);
         }
         // SAFETY: only `build` writes that seal, and `destroy` clears it.
-        let state = unsafe { &*ctx };
-        if claim(&state.is_busy) {
-            Ok(Self(state))
-        } else {
-            Err(DMT_BUSY)
+        Self::try_enter(unsafe { &*ctx })
+    }
+
+    /// The state was live a moment ago, but another thread may have destroyed it since.
+    fn try_enter(state: &'static State) -> Result<Self, Status> {
+        if !claim(&state.is_busy) {
+            return Err(DMT_BUSY);
+        }
+        let entered = Self(state);
+        match state.seal.load(Ordering::Relaxed) == seal_for(state) {
+            true => Ok(entered),
+            false => Err(DMT_BAD_CONTEXT),
         }
     }
 
@@ -127,4 +135,47 @@ fn claim(flag: &AtomicBool) -> bool {
     flag.store(true, Ordering::Relaxed);
     core::sync::atomic::compiler_fence(Ordering::SeqCst);
     !was_set
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::context::Config;
+    use crate::boundary::enter;
+    use crate::boundary::status::{DMT_INTERNAL, DMT_OK};
+
+    fn context() -> *mut State {
+        let (buffer, memory) = std::vec![0u8; 8448].leak().split_at_mut(8192);
+        let config = Config {
+            handles: 4,
+            memory: memory.as_mut_ptr().cast(),
+            memory_bytes: memory.len(),
+            // SAFETY: every field is a number, a pointer or an optional function.
+            ..unsafe { core::mem::zeroed() }
+        };
+        // SAFETY: both buffers are leaked.
+        unsafe { State::build(buffer.as_mut_ptr().cast(), buffer.len(), &config) }.unwrap()
+    }
+
+    #[test]
+    fn a_panic_becomes_a_status_and_the_context_goes_on() {
+        let ctx = context();
+        let mut fine = |state: &'static State| state.tensors.ones([2]).map(drop);
+        // SAFETY: the context is live.
+        unsafe {
+            assert_eq!(enter(ctx, &"bug", &mut |_| panic!()), DMT_INTERNAL);
+            assert_eq!(enter(ctx, &"fine", &mut fine), DMT_OK);
+        }
+    }
+
+    #[test]
+    fn a_call_that_loses_the_race_with_destroy_is_refused() {
+        // SAFETY: the context is live, and nothing from it is in use.
+        let seen_alive = unsafe {
+            let state = &*context();
+            state.destroy().unwrap();
+            state
+        };
+        assert_eq!(Entered::try_enter(seen_alive).err(), Some(DMT_BAD_CONTEXT));
+    }
 }

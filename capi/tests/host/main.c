@@ -51,6 +51,7 @@ dmt_tensor typed(dmt_dtype dtype, const size_t *dims, size_t rank, const double 
 dmt_report report(void) {
     dmt_report now;
     OK(dmt_memory_report(ctx, &now));
+    CHECK(now.reserved[0] == 0 && now.reserved[8] == 0);
     return now;
 }
 

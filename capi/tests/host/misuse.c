@@ -136,6 +136,7 @@ static void bad_configurations(void) {
     REFUSED_WITH(config.memory = NULL, DMT_NULL_POINTER, "give memory");
     REFUSED_WITH(config.memory = other_buffer + 5000, DMT_ARGUMENT, "overlap");
     REFUSED_WITH(config.allocate = heap_config(1).allocate, DMT_ARGUMENT, "not both");
+    REFUSED_WITH(config.reserved[7] = 1, DMT_UNSUPPORTED, "this version lacks");
     REFUSED_WITH(config.device = 9, DMT_ARGUMENT, "device");
     REFUSED_WITH((config.device = DMT_DEVICE_CPU, config.threads = 5000), DMT_ARGUMENT, "threads");
 }

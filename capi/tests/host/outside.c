@@ -18,7 +18,7 @@ static void count_release(void *user) {
     ++*(int *)user;
 }
 
-static const dmt_memory MEMORY = {numbers, sizeof numbers, false, count_release, &releases};
+static const dmt_memory MEMORY = {.data = numbers, .bytes = sizeof numbers, .release = count_release, .user = &releases};
 static const dmt_layout LAYOUT = {DMT_F32, 2, {2, 2}, {-1, 4}, 2};
 
 static void *delete(void *managed) {
@@ -41,6 +41,9 @@ static void layouts(void) {
     FAILS(DMT_OVERFLOW, "below 0", dmt_wrap(ctx, &MEMORY, &(dmt_layout){DMT_F32, 1, {2}, {-1}, 0}, &out));
     FAILS(DMT_TOO_MANY_AXES, "7 axes", dmt_wrap(ctx, &MEMORY, &(dmt_layout){.rank = 7}, &out));
     FAILS(DMT_NULL_POINTER, "data", dmt_wrap(ctx, &(dmt_memory){.bytes = 32}, &LAYOUT, &out));
+    dmt_memory later = MEMORY;
+    later.reserved[2] = 1;
+    FAILS(DMT_UNSUPPORTED, "this version lacks", dmt_wrap(ctx, &later, &LAYOUT, &out));
     FAILS(DMT_SHAPE, "not 8", dmt_borrow(ctx, DMT_F32, DIMS(3), numbers, sizeof numbers, &out));
     CHECK(releases == 1 && report().data_bytes == 0);
 
