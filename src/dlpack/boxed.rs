@@ -30,7 +30,7 @@ std::thread_local! {
 
 /// Gives a tensor of the hosted [`context`](crate::context) to a consumer, as [`Export::new`]
 /// describes it. Its memory stays until the consumer calls the deleter, unless it is on a loan that
-/// ends sooner. The [module](super) has an example.
+/// ends sooner. The consumer is bound as under [`Export::lend`]. The [module](super) has an example.
 ///
 /// Any thread may call the deleter. On this one the tensor goes at once. From another, it goes at
 /// this thread's next export or deleter.

@@ -88,8 +88,11 @@ impl<'c, M: Managed> Export<'c, M> {
     ///
     /// # Safety
     ///
-    /// It is not [lent](Self::is_lent) now. While it is, it is not moved or dropped, its context is
-    /// not shut down, and a loan of its memory does not end.
+    /// - It is not [lent](Self::is_lent) now. While it is, it is not moved or dropped, its context is
+    ///   not shut down, and a loan of its memory does not end.
+    /// - The consumer touches only the tensor's own elements, and writes only valid ones, to memory
+    ///   that is not read-only. It neither reads nor writes them while the context writes them, and
+    ///   does not write them while the context reads them or a slice of them is in use.
     pub unsafe fn lend(&self) -> NonNull<M> {
         unsafe extern "C" fn note_return<M: Managed>(managed: *mut M) {
             if !managed.is_null() {

@@ -25,6 +25,8 @@ use super::{DLTensor, Managed};
 /// - Until then, while the context uses the elements or has saved them for backward, nothing writes
 ///   them except through this tensor and its views; and nothing else reads them during such a
 ///   write. A second import of the same memory counts as something else.
+/// - Strides may leave gaps between the elements, which only [`Tensor::detach_as`] can reach. It is
+///   not used to reach them, unless these promises hold for them too.
 #[doc(alias = "from_dlpack")]
 pub unsafe fn import<'c, M: Managed>(
     ctx: &'c Context<'c>,
@@ -91,7 +93,7 @@ unsafe fn locate<'a>(tensor: &DLTensor) -> Result<(Memory<'a>, Pattern)> {
         NonNull::new(tensor.data.with_addr(lowest).cast())
     };
     let lowest = lowest().ok_or_else(out_of_reach)?;
-    // SAFETY: the caller's promise covers the pattern's elements, and no others are touched.
+    // SAFETY: the caller's promise covers the pattern's elements, and any gap that is touched.
     Ok((unsafe { Memory::from_raw(lowest, len, dtype) }, pattern))
 }
 

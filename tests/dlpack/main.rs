@@ -219,3 +219,22 @@ fn an_export_keeps_its_memory_until_the_deleter_on_any_thread() -> Result {
     assert_eq!(ctx.usage().used, 0);
     Ok(())
 }
+
+#[test]
+fn an_exported_address_holds_through_writes_and_backward() -> Result {
+    let ctx = demitasse::context();
+    let (w, x) = (ctx.ones([2])?.require_grad()?, ctx.full([2], 3)?);
+    let exports = [&x, &w.grad()?].map(|it| dlpack::export::<DLManagedTensor>(it).unwrap());
+    // SAFETY: both exports hold two floats until they are deleted.
+    let seen = || exports.map(|it| unsafe { *it.as_ref().dl_tensor.data.cast::<[f32; 2]>() });
+    let loss = w.mul(&x)?.sum_all()?;
+    x.fill(0)?;
+    loss.backward()?;
+    assert_eq!(seen(), [[0.0; 2], [3.0; 2]]);
+    w.clear_grad();
+    drop(x.add(5)?);
+    drop((w, x, loss, ctx.full([2], 7)?));
+    assert_eq!(seen(), [[0.0; 2], [3.0; 2]]);
+    exports.into_iter().for_each(delete);
+    Ok(())
+}
