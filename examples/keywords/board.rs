@@ -15,7 +15,7 @@ use crate::{Result, stored, training};
 /// Trains on the other speakers, and writes that model and this speaker's clips into `folder`.
 pub fn prepare(corpus: &Corpus, speaker: &str, folder: &Path, seed: u64) -> Result {
     let [others, enrol, test] = corpus.leave_out(speaker)?;
-    println!(
+    say!(
         "{} clips of other speakers to train on; of {speaker}, {} to adapt on and {} to test",
         others.len(),
         enrol.len(),
@@ -77,12 +77,12 @@ pub fn adapt(folder: &Path) -> Result {
     let mut model = adaptation::attach(&ctx, &file)?;
 
     let before = adaptation::accuracy(&ctx, &model, &mut test)?;
-    println!("accuracy before: {before:.3}");
+    say!("accuracy before: {before:.3}");
     adaptation::adapt(&ctx, &mut model, &mut enrol)?;
     let after = adaptation::accuracy(&ctx, &model, &mut test)?;
-    println!("accuracy after: {after:.3}");
-    println!("table peak: {}", ctx.usage().peak_on_32_bits());
-    println!("arena peak: {}", arena.peak());
+    say!("accuracy after: {after:.3}");
+    say!("table peak: {}", ctx.usage().peak_on_32_bits());
+    say!("arena peak: {}", arena.peak());
 
     let adapted = folder.join("adapted.safetensors");
     stored::save(&adapted, &model, &stored::words(&file)?)

@@ -5,6 +5,9 @@
 //! cargo run --release --example keywords -- predict FILE
 //! ```
 
+#[macro_use]
+mod output;
+
 mod adaptation;
 mod audio;
 mod board;
@@ -43,7 +46,7 @@ the Free Spoken Digit Dataset, by Zohar Jackson and others (CC BY-SA 4.0):
 fn train(folder: &Path, model_path: &Path, seed: u64) -> Result {
     let corpus = Corpus::read(folder)?;
     let (words, [train, test]) = (&corpus.words, corpus.split()?);
-    println!(
+    say!(
         "{} words, {} clips to train on, {} held out",
         words.len(),
         train.len(),
@@ -53,8 +56,8 @@ fn train(folder: &Path, model_path: &Path, seed: u64) -> Result {
     NewFile::create(model_path)?;
     let model = training::train(&train, words.len(), seed)?;
     stored::save(model_path, &model, words)?;
-    println!("saved {}", model_path.display());
-    println!(
+    say!("saved {}", model_path.display());
+    say!(
         "test accuracy: {:.3}",
         training::test(&model, &test, words)?
     );
@@ -68,7 +71,7 @@ fn predict(recordings: &[PathBuf], model_path: &Path) -> Result {
         let chances = model.forward(x)?.softmax(1)?;
         let word = chances.argmax(1)?.item::<i32>()? as usize;
         let percent = 100.0 * chances.get::<f32>([0, word])?;
-        println!("{}: {} ({percent:.0}%)", path.display(), words[word]);
+        say!("{}: {} ({percent:.0}%)", path.display(), words[word]);
     }
     Ok(())
 }
@@ -94,7 +97,7 @@ fn run() -> Result<bool> {
                 seed = number.ok_or("--seed needs a whole number")?;
             }
             Some("-h" | "--help") => {
-                println!("{USAGE}");
+                say!("{USAGE}");
                 return Ok(true);
             }
             Some(option) if option.starts_with('-') => return Ok(false),

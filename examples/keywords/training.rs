@@ -1,6 +1,6 @@
 //! Training from scratch on the host, and what is shown of it.
 
-use std::io::{IsTerminal, Write, stdout};
+use std::io::{IsTerminal, stdout};
 
 use demitasse::Rng;
 use demitasse::nn::optim::{Adam, CosineLr};
@@ -70,9 +70,9 @@ pub fn test(model: &Tdnn<'static>, clips: &[&Clip], words: &[String]) -> Result<
         .fold(4, usize::max);
     let print_row = |first: &str, cells: &[String]| {
         let cells = cells.iter().map(|cell| format!(" {cell:>width$}"));
-        println!("{first:>width$}{}", String::from_iter(cells));
+        say!("{first:>width$}{}", String::from_iter(cells));
     };
-    println!("\nconfusion matrix: a row for each word said, a column for each word heard");
+    say!("\nconfusion matrix: a row for each word said, a column for each word heard");
     print_row("", words);
     for (word, row) in words.iter().zip(&counts) {
         print_row(word, &Vec::from_iter(row.iter().map(usize::to_string)));
@@ -89,6 +89,7 @@ fn show_progress(epoch: usize, epochs: usize, loss: f32) {
     } else {
         '\n'
     };
-    print!("epoch {epoch:>3}/{epochs} [{bar:.<BAR$}] loss {loss:.4}{end}");
-    let _ = stdout().flush();
+    crate::output::show(format_args!(
+        "epoch {epoch:>3}/{epochs} [{bar:.<BAR$}] loss {loss:.4}{end}"
+    ));
 }
