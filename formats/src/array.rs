@@ -151,12 +151,8 @@ impl<'a> Array<'a> {
     where
         'a: 'c,
     {
-        let device = ctx.default_device();
-        let tensor = match self.is_borrowable_on(ctx, device) {
-            true => self.wrap(ctx, device),
-            false => self.copy_on(ctx, device),
-        };
-        tensor.map_err(|error| self.blame(error, &"borrow"))
+        self.borrow_on(ctx, ctx.default_device())
+            .map_err(|error| self.blame(error, &"borrow"))
     }
 
     /// Overwrites a tensor of the same dims and dtype, without recording. An error changes nothing.
@@ -226,19 +222,18 @@ impl<'a> Array<'a> {
         Ok(())
     }
 
-    pub(crate) fn is_borrowable_on(&self, ctx: &Context<'_>, device: DeviceId) -> bool {
-        !matches!(ctx.address_space(device), Ok(AddressSpace::Device(_))) && self.is_borrowable()
-    }
-
     fn is_fortran(&self) -> bool {
         matches!(self.layout, Layout::Dense { fortran: true, .. })
     }
 
-    /// It is borrowable.
-    pub(crate) fn wrap<'c>(&self, ctx: &'c Context<'c>, device: DeviceId) -> Result<Tensor<'c>>
+    pub(crate) fn borrow_on<'c>(&self, ctx: &'c Context<'c>, device: DeviceId) -> Result<Tensor<'c>>
     where
         'a: 'c,
     {
+        if matches!(ctx.address_space(device), Ok(AddressSpace::Device(_))) || !self.is_borrowable()
+        {
+            return self.copy_on(ctx, device);
+        }
         let (dtype, mut pattern) = self.check()?;
         if self.is_fortran() {
             pattern = reversed(&reversed(&pattern)?.to_contiguous())?;

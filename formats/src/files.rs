@@ -116,7 +116,7 @@ impl NewFile {
     pub fn create(path: impl AsRef<Path>) -> Result<Self> {
         let given = path.as_ref();
         in_file(given, || {
-            let path = fs::canonicalize(given).or_else(|_| std::path::absolute(given))?;
+            let path = destination(given)?;
             let old = fs::metadata(&path).ok();
             if old.as_ref().is_some_and(|old| !old.is_file()) {
                 return Err(fault!(Io, "only a regular file can be replaced"));
@@ -144,6 +144,18 @@ impl NewFile {
             let _ = folder.sync_all();
         }
         Ok(())
+    }
+}
+
+/// Where a path leads, even through symbolic links to a file that does not exist yet.
+fn destination(path: &Path) -> io::Result<PathBuf> {
+    match fs::canonicalize(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => match fs::read_link(path) {
+            // A loop of links gives another error, so this ends.
+            Ok(target) => destination(&path.with_file_name("").join(target)),
+            Err(_) => std::path::absolute(path),
+        },
+        found => found.or_else(|_| std::path::absolute(path)),
     }
 }
 

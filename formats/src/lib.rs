@@ -33,18 +33,26 @@ mod array;
 #[cfg(feature = "std")]
 mod files;
 mod modules;
+mod named;
 mod scanner;
 mod sink;
 mod text;
 
+#[forbid(unsafe_code)]
 pub mod kaldi;
+#[forbid(unsafe_code)]
 pub mod npy;
+#[forbid(unsafe_code)]
 pub mod safetensors;
 
 pub use array::Array;
 pub use error::{Error, Place, Result};
 #[cfg(feature = "std")]
 pub use files::{Bytes, IoSink, NewFile};
-pub use modules::Named;
+pub use named::Named;
 pub use sink::Sink;
 pub use text::Text;
+
+/// Up to this many tensors are searched and held with no heap. More get a table there.
+#[cfg(feature = "std")]
+const FEW: usize = 32;

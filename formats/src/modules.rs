@@ -1,66 +1,12 @@
-//! Lists of named tensors as modules, and walks that fail with this crate's error.
+//! Walks over a module that fail with this crate's error.
 
 use demitasse_core::{Tensor, error};
-use demitasse_nn::{Module, Name, Visitor, VisitorMut};
+use demitasse_nn::{Module, Name};
 
 use crate::Result;
 
-/// Pairs of a name and a tensor or a module, as one module to save or load.
-///
-/// It takes whatever can be iterated again: an array, a reference to a map, an iterator. An empty
-/// name adds no part to the names below it.
-///
-/// ```
-/// use demitasse::formats::Named;
-/// use demitasse::formats::safetensors::{self, Safetensors};
-/// use demitasse::nn::{Linear, optim::Adam};
-/// use demitasse::prelude::*;
-///
-/// let model = Linear::new(demitasse::context(), 3, 2, &mut demitasse::Rng::new(0))?;
-/// let mut optimizer = Adam::new(&model, 1e-3)?;
-///
-/// let state = optimizer.state(&model)?;
-/// let checkpoint = Named([("model", &model as &dyn Module), ("optimizer", &state)]);
-/// let mut bytes = Vec::new();
-/// safetensors::write(&mut bytes, &checkpoint)?;
-///
-/// let file = Safetensors::new(&bytes)?;
-/// assert_eq!(file.get("optimizer.weight.exp_avg")?.dims(), [2, 3]);
-/// file.load(&checkpoint)?;
-/// # Ok::<(), demitasse::formats::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug)]
-pub struct Named<I>(pub I);
-
-impl<'c, I, S, M> Module<'c> for Named<I>
-where
-    I: IntoIterator<Item = (S, M)> + Clone,
-    S: AsRef<str>,
-    M: Module<'c>,
-{
-    fn walk(&self, root: &Name<'_>, visitor: &mut Visitor<'_, 'c>) -> demitasse_core::Result {
-        let mut pairs = self.0.clone().into_iter();
-        pairs.try_for_each(|(name, item)| match name.as_ref() {
-            "" => item.walk(root, visitor),
-            name => item.walk(&root.child(name), visitor),
-        })
-    }
-
-    /// It walks a copy of the list, so like a shared reference it refuses replacements.
-    fn walk_mut(
-        &mut self,
-        root: &Name<'_>,
-        visitor: &mut VisitorMut<'_, 'c>,
-    ) -> demitasse_core::Result {
-        <&Self as Module<'c>>::walk_mut(&mut &*self, root, visitor)
-    }
-
-    fn set_training(&self, training: bool) {
-        for (_, item) in self.0.clone() {
-            item.set_training(training);
-        }
-    }
-}
+/// How many replacements wait in each frame of the stack.
+const BATCH: usize = 8;
 
 /// Calls `f` with each tensor. An error gets the tensor's name.
 pub(crate) fn each<'c>(
@@ -75,7 +21,7 @@ pub(crate) fn each<'c>(
 }
 
 /// As [`each`], for replacing tensors.
-pub(crate) fn each_mut<'c>(
+fn each_mut<'c>(
     module: &mut dyn Module<'c>,
     f: &mut dyn FnMut(&Name<'_>, &mut Tensor<'c>) -> Result,
 ) -> Result {
@@ -84,6 +30,60 @@ pub(crate) fn each_mut<'c>(
         keep(&mut kept, name, f(name, tensor))
     });
     kept.and_then(|()| Ok(walked?))
+}
+
+type Make<'m, 'c> = dyn Fn(&Name<'_>, &Tensor<'c>) -> Result<Tensor<'c>> + 'm;
+
+/// Puts what `make` gives in the place of every tensor or, on an error, of none.
+pub(crate) fn replace_all<'c>(module: &mut dyn Module<'c>, make: &Make<'_, 'c>) -> Result {
+    #[cfg(feature = "std")]
+    if let count = count(module)?
+        && count > crate::FEW
+    {
+        return replace_from(module, make, 0, &mut std::vec![None; count]);
+    }
+    replace_from(module, make, 0, &mut [const { None }; BATCH])
+}
+
+/// Makes the replacements from number `first` on that fit in `batch`, and the rest in deeper calls.
+/// Only when all exist does any take its place.
+fn replace_from<'c>(
+    module: &mut dyn Module<'c>,
+    make: &Make<'_, 'c>,
+    first: usize,
+    batch: &mut [Option<Tensor<'c>>],
+) -> Result {
+    let mut index = 0usize;
+    each(module, &mut |name, old| {
+        if let Some(new) = batch.get_mut(index.wrapping_sub(first)) {
+            *new = Some(make(name, old)?);
+        }
+        index += 1;
+        Ok(())
+    })?;
+    match first + batch.len() {
+        next if next < index => replace_from(module, make, next, &mut [const { None }; BATCH])?,
+        // Finds a module that refuses replacements, or whose walk needs more of the tables.
+        _ => each_mut(module, &mut |_, _| Ok(()))?,
+    }
+    let mut made = core::iter::repeat_n(None, first).chain(batch.iter_mut().map(Option::take));
+    each_mut(module, &mut |_, old| {
+        if let Some(new) = made.next().flatten() {
+            *old = new;
+        }
+        Ok(())
+    })
+}
+
+/// How many tensors it has.
+#[cfg(feature = "std")]
+pub(crate) fn count(module: &dyn Module<'_>) -> Result<usize> {
+    let mut count = 0;
+    each(module, &mut |_, _| {
+        count += 1;
+        Ok(())
+    })?;
+    Ok(count)
 }
 
 /// Sets an error aside, and gives a smaller one that ends the walk.

@@ -203,6 +203,15 @@ pub fn write(sink: impl Sink, tensor: &Tensor<'_>) -> Result<usize> {
 }
 
 /// Other ways to write a file than version 1, little-endian, in C order.
+///
+/// ```
+/// use demitasse::formats::npy;
+///
+/// let (x, mut bytes) = (demitasse::context().from_slice(&[1, 2, 3, 4], [2, 2])?, Vec::new());
+/// npy::Options::new().big_endian(true).fortran_order(true).write(&mut bytes, &x)?;
+/// assert_eq!(bytes[128..136], [0, 0, 0, 1, 0, 0, 0, 3]);
+/// # Ok::<(), demitasse::formats::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Options {

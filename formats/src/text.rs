@@ -114,6 +114,12 @@ fn unescape(rest: &mut core::str::Chars<'_>) -> Option<char> {
     })
 }
 
+impl PartialEq<str> for Text<'_> {
+    fn eq(&self, other: &str) -> bool {
+        self.matches(&other)
+    }
+}
+
 impl PartialEq<&str> for Text<'_> {
     fn eq(&self, other: &&str) -> bool {
         self.matches(other)

@@ -14,6 +14,7 @@
 //! ```
 
 mod header;
+mod load;
 mod read;
 mod write;
 
@@ -22,14 +23,10 @@ use demitasse_core::DType;
 pub use read::Safetensors;
 pub use write::{size, write, write_with_metadata};
 #[cfg(feature = "std")]
-pub use {read::load, write::save};
+pub use {load::load, write::save};
 
 /// The limit of the format's own library.
 const MAX_HEADER: usize = 100_000_000;
-
-/// Up to this many names are compared in pairs, with no heap. More get a hash table.
-#[cfg(feature = "std")]
-const FEW: usize = 32;
 
 /// With no hash table, time grows with the square of the number of tensors.
 #[cfg(not(feature = "std"))]

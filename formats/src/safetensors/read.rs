@@ -1,28 +1,14 @@
-//! Opening a file, finding its tensors, and loading them into a module.
+//! Opening a file, and finding its tensors.
 
 use core::fmt;
 #[cfg(feature = "std")]
-use std::{collections::HashMap, path::Path, string::String};
-
-use demitasse_core::Tensor;
-use demitasse_nn::Module;
+use std::{collections::HashMap, string::String};
 
 use super::MAX_HEADER;
 use super::header::{Entries, Metadata};
-use crate::array::Pass;
-use crate::modules::{each, each_mut};
 use crate::scanner::Scanner;
 use crate::text::Pieces;
 use crate::{Array, Error, Place, Result, Text};
-
-/// Reads a file, and [loads](Safetensors::load) it into a module.
-#[cfg(feature = "std")]
-pub fn load<'c>(path: impl AsRef<Path>, module: &(impl Module<'c> + ?Sized)) -> Result {
-    let path = path.as_ref();
-    crate::files::in_file(path, || {
-        Safetensors::new(&crate::Bytes::read(path)?)?.load(module)
-    })
-}
 
 /// A safetensors file whose header has been checked.
 ///
@@ -97,7 +83,7 @@ impl<'a> Safetensors<'a> {
 
     fn check_names(&mut self) -> Result {
         #[cfg(feature = "std")]
-        if self.len > super::FEW {
+        if self.len > crate::FEW {
             let (mut rest, index) = (self.entries, self.index.insert(HashMap::new()));
             while let (at, Some(array)) = (rest.json.at, rest.next()?) {
                 if index.insert(crate::text::joined(&array.name), at).is_some() {
@@ -154,7 +140,7 @@ impl<'a> Safetensors<'a> {
         self.find(&name).map_err(|error| error.during(&"get"))
     }
 
-    fn find(&self, name: &dyn Pieces) -> Result<Array<'a>> {
+    pub(super) fn find(&self, name: &dyn Pieces) -> Result<Array<'a>> {
         let missing = || fault!(NotFound, "the file has no tensor of that name").about(name);
         #[cfg(feature = "std")]
         if let Some(index) = &self.index {
@@ -163,100 +149,6 @@ impl<'a> Safetensors<'a> {
         }
         let found = self.iter().find(|array| array.name.matches(name));
         found.ok_or_else(missing)
-    }
-
-    /// Copies into each tensor of `module` the file's tensor of that name: into all or, on an
-    /// error, none. Dims and dtypes must match.
-    ///
-    /// Tensors stay on their devices, tied and tracked as they were. The file may have others too.
-    #[doc(alias = "load_state_dict")]
-    pub fn load<'c>(&self, module: &(impl Module<'c> + ?Sized)) -> Result {
-        self.copy_all(&module, &|_, _| true)
-            .map_err(|error| error.during(&"load"))
-    }
-
-    /// As [`load`](Self::load), and a tensor of the file that the module lacks is an error too.
-    pub fn load_strict<'c>(&self, module: &(impl Module<'c> + ?Sized)) -> Result {
-        self.check_all_wanted(&module)
-            .and_then(|()| self.load(module))
-            .map_err(|error| error.during(&"load_strict"))
-    }
-
-    fn check_all_wanted(&self, module: &dyn Module<'_>) -> Result {
-        let mut wanted = 0;
-        each(module, &mut |name, _| self.find(name).map(|_| wanted += 1))?;
-        if wanted == self.len {
-            return Ok(());
-        }
-        self.iter().try_for_each(|array| {
-            let mut found = false;
-            each(module, &mut |name, _| {
-                found |= array.name.matches(name);
-                Ok(())
-            })?;
-            match found {
-                true => Ok(()),
-                false => Err(
-                    fault!(NotFound, "the module has no tensor of that name: use load")
-                        .about(&array.name),
-                ),
-            }
-        })
-    }
-
-    /// As [`load`](Self::load), but replaces each tensor with a read-only one over the file's own
-    /// bytes, in flash or in a map. One that is not [borrowable](Array::is_borrowable) is copied.
-    /// Afterwards none is tracked.
-    ///
-    /// If the old tensors are tied or held elsewhere the new ones need more of the tables, and
-    /// tables that fill up then leave some replaced. Any other error changes nothing.
-    pub fn attach<'c>(&self, mut module: &mut (impl Module<'c> + ?Sized)) -> Result
-    where
-        'a: 'c,
-    {
-        self.attach_all(&mut module)
-            .map_err(|error| error.during(&"attach"))
-    }
-
-    fn attach_all<'c>(&self, module: &mut dyn Module<'c>) -> Result
-    where
-        'a: 'c,
-    {
-        let needs_copy = |array: &Array<'_>, tensor: &Tensor<'c>| {
-            !array.is_borrowable_on(tensor.context(), tensor.device())
-        };
-        // Finds a module that refuses replacements, and tables with no room for one.
-        each_mut(module, &mut |_, tensor| {
-            Ok(tensor.zeros_like().map(drop)?)
-        })?;
-        self.copy_all(module, &needs_copy)?;
-        each_mut(module, &mut |name, tensor| {
-            let array = self.find(name)?;
-            *tensor = match needs_copy(&array, tensor) {
-                true => tensor.detach()?,
-                false => array.wrap(tensor.context(), tensor.device())?,
-            };
-            Ok(())
-        })
-    }
-
-    /// Checks every tensor, and then copies into those that are chosen.
-    fn copy_all<'c>(
-        &self,
-        module: &dyn Module<'c>,
-        chosen: &dyn Fn(&Array<'_>, &Tensor<'c>) -> bool,
-    ) -> Result {
-        each(module, &mut |name, tensor| {
-            self.find(name)?.check_fits(tensor)
-        })?;
-        for pass in [None, Some(Pass::Rehearse), Some(Pass::Write)] {
-            each(module, &mut |name, tensor| match (self.find(name)?, pass) {
-                (array, _) if !chosen(&array, tensor) => Ok(()),
-                (_, None) => Ok(tensor.prepare_write()?),
-                (array, Some(pass)) => array.transfer(tensor, pass),
-            })?;
-        }
-        Ok(())
     }
 }
 
@@ -310,24 +202,25 @@ impl Tiling {
     fn new(start: usize) -> Self {
         Self {
             end: start,
-            balance: Self::hash(start),
+            balance: hash(start),
         }
     }
 
     fn add(&mut self, start: usize, end: usize) {
         self.end = self.end.max(end);
-        let step = Self::hash(end).wrapping_sub(Self::hash(start));
+        let step = hash(end).wrapping_sub(hash(start));
         self.balance = self.balance.wrapping_add(step);
     }
 
     fn is_exact(&self) -> bool {
-        self.balance == Self::hash(self.end)
+        self.balance == hash(self.end)
     }
+}
 
-    fn hash(offset: usize) -> u64 {
-        (0..3).fold(offset as u64, |hash, _| {
-            let mixed = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-            mixed ^ mixed >> 32
-        })
-    }
+/// Sums of these tell sets of offsets apart.
+pub(super) fn hash(offset: usize) -> u64 {
+    (0..3).fold(offset as u64, |hash, _| {
+        let mixed = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        mixed ^ mixed >> 32
+    })
 }

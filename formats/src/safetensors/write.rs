@@ -134,16 +134,12 @@ fn write_string(out: &mut Output<'_>, text: &dyn Pieces) -> Result {
 
 /// Refuses names that no reader would take.
 fn check_names(module: &dyn Module<'_>) -> Result {
-    let mut count = 0usize;
-    each(module, &mut |name, _| {
-        count += 1;
-        match *name == METADATA {
-            true => Err(fault!(Argument, "the format reserves that name")),
-            false => Ok(()),
-        }
+    each(module, &mut |name, _| match *name == METADATA {
+        true => Err(fault!(Argument, "the format reserves that name")),
+        false => Ok(()),
     })?;
     #[cfg(feature = "std")]
-    if count > super::FEW {
+    if crate::modules::count(module)? > crate::FEW {
         let mut seen = std::collections::HashSet::new();
         return each(module, &mut |name, _| {
             let is_new = seen.insert(crate::text::joined(name));

@@ -70,6 +70,18 @@ fn saving_follows_links_keeps_permissions_and_spares_maps() -> Result {
 }
 
 #[test]
+#[cfg(unix)]
+fn saving_follows_links_to_a_file_that_is_not_there_yet() -> Result {
+    let (folder, x) = (empty_folder("formats-dangling"), sample(DType::F32, DIMS));
+    std::os::unix::fs::symlink("best", folder.join("latest"))?;
+    std::os::unix::fs::symlink("x.npy", folder.join("best"))?;
+    npy::save(folder.join("latest"), &x)?;
+    assert!(folder.join("latest").is_symlink());
+    assert_same(&npy::load(folder.join("x.npy"), context())?, &x);
+    Ok(())
+}
+
+#[test]
 fn the_fetcher_reads_objects_of_any_size_in_any_order() -> Result {
     let (folder, mut script) = (empty_folder("formats-fetch"), Vec::new());
     let dims: [&[usize]; 3] = [&[300, 20], &[1, 1], &[41, 3]];

@@ -4,7 +4,7 @@ use demitasse::alloc::{Heap, Meter};
 use demitasse::formats::Named;
 use demitasse::formats::safetensors::{self, Safetensors};
 use demitasse::nn::optim::Adam;
-use demitasse::nn::{Blank, Linear};
+use demitasse::nn::{BatchNorm, Blank, Linear};
 use demitasse::prelude::{Module, Optimizer};
 use demitasse::{Context, Portable, Rng, Tables};
 
@@ -106,6 +106,31 @@ fn only_a_strict_load_minds_other_tensors() -> Result {
 }
 
 #[test]
+fn a_name_that_the_module_has_twice_hides_no_other() {
+    let (file, bias) = (saved(&layer(1), 0), sample(DType::F32, &[2]));
+    let twice = Named([("bias", &bias), ("bias", &bias)]);
+    assert_fails(file.load_strict(&twice), ErrorKind::NotFound, "\"weight\"");
+}
+
+#[test]
+fn a_batch_norm_passes_between_builds_with_and_without_its_counter() -> Result {
+    let with = || BatchNorm::new(context(), 2).unwrap();
+    let without = || {
+        let mut norm = with();
+        norm.num_batches_tracked = None;
+        norm
+    };
+    for (from, to, mut attached) in [(with(), without(), without()), (without(), with(), with())] {
+        from.running_mean.fill(3)?;
+        saved(&from, 0).load_strict(&to)?;
+        saved(&from, 0).attach(&mut attached)?;
+        assert_eq!(values(&to.running_mean), [3.0; 2]);
+        assert_eq!(values(&attached.running_mean), [3.0; 2]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_read_only_tensor_stops_the_whole_load() -> Result {
     let mut model = layer(2);
     model.bias = Some(context().borrow(&[0.0f32; 2], [2])?);
@@ -144,6 +169,68 @@ fn attaching_takes_memory_only_for_unaligned_data() -> Result {
         assert_eq!(meter.live_bytes(), bytes);
         assert_eq!(contents(&model), contents(&layer(1)));
         assert!(!model.weight.requires_grad());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_model_can_be_attached_again_to_a_file_that_needs_copying() -> Result {
+    let mut model = layer(1);
+    saved(&layer(2), 0).attach(&mut model)?;
+    saved(&layer(3), 2).attach(&mut model)?;
+    assert_eq!(contents(&model), contents(&layer(3)));
+    Ok(())
+}
+
+#[test]
+fn an_attach_that_runs_out_of_memory_or_tables_is_all_or_none() -> Result {
+    // In one frame of the stack, in several, and on the heap.
+    for (count, shift) in [(3, 0), (3, 2), (16, 0), (19, 2), (40, 0)] {
+        let numbered = Vec::from_iter((1..=count).map(|i| context().full([1], i).unwrap()));
+        let file = saved(&&numbered[..], shift);
+        let (mut tables, meter) = (Tables::<32768>::new(), Meter::new(Heap));
+        let ctx = Context::new(&mut tables, &Portable, &meter)?;
+        // Replacing a tied tensor frees nothing.
+        let tied = ctx.zeros([1])?;
+        let mut model = vec![tied.clone(); count as usize];
+        let mut filler = Vec::from_iter(std::iter::from_fn(|| tied.detach().ok()));
+        let mut kinds = Vec::new();
+        meter.fail_nth(count as usize);
+        loop {
+            match file.attach(&mut model[..]) {
+                Ok(()) => break,
+                Err(error) => kinds.push(error.kind()),
+            }
+            assert!(model.iter().all(|tensor| tensor.same_base(&tied)));
+            assert_eq!(meter.live_bytes(), 0);
+            assert!(filler.pop().is_some());
+        }
+        drop(filler);
+        meter.stop_failing();
+        assert_eq!(contents(&&model[..]), contents(&&numbered[..]));
+        assert!(kinds.contains(&ErrorKind::TablesFull));
+        assert_eq!(kinds.contains(&ErrorKind::OutOfMemory), shift > 0);
+    }
+    Ok(())
+}
+
+#[test]
+fn attaching_an_optimizers_state_is_all_or_none() -> Result {
+    let source = layer(1);
+    let mut trained = Adam::new(&source, 0.1)?;
+    let ones = trained.state(&source)?;
+    ones.visit(|_, tensor| tensor.fill(1))?;
+    for allocation in 1..=4 {
+        let (mut tables, meter) = (Tables::<16384>::new(), Meter::new(Heap));
+        let ctx = Context::new(&mut tables, &Portable, &meter)?;
+        let model = Linear::new(&ctx, 3, 2, &mut Blank::new())?;
+        let mut adam = Adam::new(&model, 0.1)?;
+        let mut state = adam.state(&model)?;
+        meter.fail_nth(allocation);
+        let is_loaded = saved(&ones, 0).attach(&mut state).is_ok();
+        meter.stop_failing();
+        assert_eq!(is_loaded, allocation == 4);
+        assert_eq!(contents(&state).concat(), [f64::from(is_loaded); 18]);
     }
     Ok(())
 }
