@@ -75,3 +75,11 @@ pub mod prelude {
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/patterns.md")]
 mod manual {}
+
+// Each by itself, so that the paths in its programs start at its own folder.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/memory.md")]
+mod manual_memory {}
+#[cfg(doctest)]
+#[doc = include_str!("../docs/formats.md")]
+mod manual_formats {}
