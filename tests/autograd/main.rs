@@ -1,8 +1,8 @@
 //! Gradients through views, writes in place and nested graphs, and the memory behind them.
 
-mod arguments;
 mod custom;
 mod devices;
+mod every_operation;
 mod faults;
 mod hosted;
 mod memory;
