@@ -1,14 +1,14 @@
 //! Operations that users define, and `gradcheck`.
 
 use std::cell::RefCell;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::resume_unwind;
 
 use demitasse::autograd::{self, gradcheck};
 use demitasse::device::Params;
 use demitasse::prelude::*;
 use demitasse::{Backprop, ErrorKind, Inputs, Operation, Output, Saves};
 
-use crate::rig::{grad, kind, leaf, values, vector, watched};
+use crate::rig::{grad, kind, leaf, unwinds, values, vector, watched};
 
 /// `scale·a²·b`
 fn weighted_square(inputs: &Inputs, output: Output) -> Result {
@@ -121,6 +121,26 @@ fn a_rule_runs_only_for_inputs_that_need_it() {
 }
 
 #[test]
+fn a_rule_adds_straight_into_the_gradient_that_was_asked_for() {
+    static FIRST_ONLY: Operation =
+        Operation::new("first_only", |_, _| Ok(())).with_gradient(&[Saves::NOTHING], |step| {
+            let dest = step.dest();
+            assert_eq!(
+                (step.wanted(), dest.strides(), dest.is_allocated()),
+                (0, &[-2][..], false)
+            );
+            step.add(step.grad())
+        });
+    watched(|ctx, _| {
+        let (x, other) = (leaf(ctx, &[0.0; 4])?, leaf(ctx, &[0.0])?);
+        let odd = x.flip(0)?.slice_step(0, .., 2)?;
+        let y = FIRST_ONLY.call(&[&odd, &other]).output([1])?;
+        assert_eq!(values(&autograd::grad(&y, [&x])?[0]), [0.0, 1.0, 0.0, 1.0]);
+        Ok(())
+    });
+}
+
+#[test]
 fn backward_through_an_operation_without_a_rule_is_refused() {
     static BARE: Operation = Operation::new("bare", weighted_square);
     watched(|ctx, _| {
@@ -207,13 +227,7 @@ fn a_panic_in_a_kernel_or_a_rule_leaves_the_context_working() {
     watched(|ctx, _| {
         let x = leaf(ctx, &[3.0])?;
         for operation in [&BAD_KERNEL, &BAD_RULE] {
-            assert!(
-                catch_unwind(AssertUnwindSafe(|| operation
-                    .call(&[&x])
-                    .output([1])?
-                    .backward()))
-                .is_err()
-            );
+            unwinds(|_| operation.call(&[&x]).output([1])?.backward());
             ctx.check_consistency()?;
         }
         assert_eq!(kind(x.grad()), ErrorKind::BrokenGradient);

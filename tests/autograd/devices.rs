@@ -11,7 +11,7 @@ use demitasse::prelude::*;
 use demitasse::storage::AddressSpace;
 use demitasse::{Device, ErrorKind, Portable, Storage, Tables};
 
-use crate::rig::{grad, kind, leaf, values};
+use crate::rig::{grad, kind, leaf, values, watched_on};
 
 /// Added to every address that `Remote` gives out, so that following one on the host faults.
 const AWAY: usize = 1 << (usize::BITS - 2);
@@ -236,4 +236,69 @@ fn only_a_first_write_that_leaves_gaps_is_zeroed_first() -> Result {
         (vec![2.0, 4.0], vec![0.0, 5.0, 6.0])
     );
     Ok(())
+}
+
+/// A host device that only takes note of matrix products, and can fail them.
+#[derive(Default)]
+struct Watcher {
+    products: Cell<usize>,
+    is_broken: Cell<bool>,
+}
+
+// SAFETY: it touches no operand.
+unsafe impl Device for Watcher {
+    fn run(&self, task: &Task<'_>) -> Result<Outcome> {
+        assert!(task.output().address::<u8>().addr().is_multiple_of(256));
+        if task.kind() == Kind::MatMul {
+            self.products.update(|count| count + 1);
+            self.synchronize()?;
+        }
+        Ok(Outcome::Declined)
+    }
+
+    fn alignment(&self, _: usize) -> usize {
+        256
+    }
+
+    fn synchronize(&self) -> Result {
+        match self.is_broken.get() {
+            true => Err(demitasse::error!(Device, "overheated")),
+            false => Ok(()),
+        }
+    }
+}
+
+#[test]
+fn on_the_host_a_declined_operation_runs_portably_and_a_failed_one_leaves_no_trace() -> Result {
+    let watcher = Watcher::default();
+    watched_on(&watcher, 1 << 16, |ctx, storage| {
+        let x = leaf(ctx, &[1.0, 2.0])?;
+        x.matmul(&x)?.backward()?;
+        assert_eq!((grad(&x), watcher.products.get()), (vec![2.0, 4.0], 3));
+
+        let before = (ctx.usage(), storage.live_bytes());
+        watcher.is_broken.set(true);
+        assert_eq!(x.matmul(&x).unwrap_err().to_string(), "matmul: overheated");
+        assert_eq!((ctx.usage(), storage.live_bytes()), before);
+        assert_eq!(kind(ctx.synchronize()), ErrorKind::Device);
+        Ok(())
+    })
+}
+
+#[test]
+fn each_device_of_a_context_takes_memory_from_its_own_storage() -> Result {
+    watched_on(&Portable, 1 << 16, |ctx, first_storage| {
+        let added: Vec<_> = std::iter::from_fn(|| ctx.add_device(&Portable, &Heap).ok()).collect();
+        assert_eq!(
+            (added.len(), kind(ctx.add_device(&Portable, &Heap))),
+            (15, ErrorKind::Device)
+        );
+        let x = ctx.with_defaults(added[14], || leaf(ctx, &[3.0]))?;
+        x.square()?.backward()?;
+        assert_eq!(
+            (x.grad()?.device(), first_storage.allocations()),
+            (added[14], 0)
+        );
+        Ok(())
+    })
 }

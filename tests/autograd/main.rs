@@ -1,16 +1,22 @@
 //! Gradients through views, writes in place and nested graphs, and the memory behind them.
 
+mod backward;
+mod callbacks;
+mod contexts;
 mod custom;
 mod devices;
 mod every_operation;
 mod faults;
+mod graphs;
 mod hosted;
-mod memory;
 mod messages;
 mod outside;
 mod programs;
 mod rig;
+mod tape;
+mod tensors;
 mod tracking;
+mod writes;
 
 #[path = "../conformance/case.rs"]
 mod case;

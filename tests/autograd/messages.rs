@@ -3,7 +3,7 @@
 use demitasse::alloc::{DryRun, Heap};
 use demitasse::nn::optim::Sgd;
 use demitasse::prelude::*;
-use demitasse::{Operation, Portable, Saves, Tables};
+use demitasse::{Arena, Operation, Portable, Saves, Tables};
 
 use crate::rig::{leaf, watched};
 
@@ -55,4 +55,31 @@ fn about_operations_and_gradients() {
         converted.untrack();
         Sgd::new(0.1).step(&converted.require_grad()?)
     });
+}
+
+#[test]
+fn about_shortages() -> Result {
+    let (mut tables, mut bytes) = (Tables::<4096>::new(), [0; 1024]);
+    let arena = Arena::new(&mut bytes);
+    let ctx = Context::new(&mut tables, &Portable, &arena)?;
+    let failure: Box<dyn core::error::Error + Send + Sync> = ctx.ones([1024]).unwrap_err().into();
+    let text = failure.to_string();
+    assert!(
+        text.starts_with("ones: out of memory: asked for 4096 bytes, "),
+        "{text}"
+    );
+
+    let mut y = leaf(&ctx, &[1.0])?;
+    let text = loop {
+        match y.neg() {
+            Ok(next) => y = next,
+            Err(error) => break error.to_string(),
+        }
+    };
+    let (capacity, operations) = (ctx.usage().capacity, ctx.usage().operations);
+    let want = format!(
+        "neg: tables are full ({capacity} bytes, {operations} recorded operations): enlarge them, or use no_grad"
+    );
+    assert!(operations > 0 && text.starts_with(&want), "{text}");
+    Ok(())
 }

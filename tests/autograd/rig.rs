@@ -1,5 +1,7 @@
 //! A context whose memory is watched.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use demitasse::alloc::{Guarded, Heap, Meter};
 use demitasse::prelude::*;
 use demitasse::{Device, ErrorKind, Portable};
@@ -53,4 +55,17 @@ pub fn grad(tensor: &Tensor) -> Vec<f32> {
 #[track_caller]
 pub fn kind<T>(result: Result<T>) -> ErrorKind {
     result.err().expect("it should have failed").kind()
+}
+
+/// Checks that `f` unwinds, as it does if it calls its argument.
+#[track_caller]
+pub fn unwinds<R>(f: impl FnOnce(fn()) -> R) {
+    let run = AssertUnwindSafe(|| f(|| resume_unwind(Box::new(()))));
+    assert!(catch_unwind(run).is_err(), "it should have unwound");
+}
+
+/// Runs a test on a thread whose stack has this size.
+pub fn on_stack(bytes: usize, test: fn() -> Result) {
+    let thread = std::thread::Builder::new().stack_size(bytes).spawn(test);
+    thread.unwrap().join().unwrap().unwrap();
 }

@@ -17,6 +17,8 @@ mod saved;
 pub(crate) mod tables;
 pub(crate) mod tape;
 mod tensor;
+#[cfg(test)]
+mod tests;
 
 use core::cell::{Cell, OnceCell};
 use core::marker::PhantomData;
