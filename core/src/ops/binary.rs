@@ -316,6 +316,8 @@ impl<'c> Tensor<'c> {
         self.check_fits(a)
             .and_then(|()| self.check_fits(b))
             .map_err(|error| error.during(&"add_over_sqrt"))?;
-        ADD_OVER_SQRT.call(&[a, b, self]).params(params).write(self)
+        // Old values that are not read must not keep their history, so `a` stands in for them.
+        let old = if beta == 0.0 { a } else { self };
+        ADD_OVER_SQRT.call(&[a, b, old]).params(params).write(self)
     }
 }
