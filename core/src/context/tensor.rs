@@ -197,7 +197,6 @@ impl<'c> Context<'c> {
     }
 
     /// A base on a region that exists.
-    #[doc(alias = "IsValid")]
     pub(crate) fn new_base(
         &'c self,
         pattern: Link<Pattern>,

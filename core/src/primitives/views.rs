@@ -214,7 +214,7 @@ impl<'c> Tensor<'c> {
 
     /// As [`detach`](Self::detach), with any pattern that the region covers, even beyond this
     /// tensor's own elements.
-    #[doc(alias = "as_strided")]
+    #[doc(alias = "as_strided", alias = "IsValid")]
     pub fn detach_as(&self, pattern: &Pattern) -> Result<Self> {
         let ctx = self.context();
         let base = ctx
