@@ -55,6 +55,7 @@ pub fn scope<'env, R>(f: impl for<'c> FnOnce(&'c Scope<'c, 'env>) -> R) -> R {
 }
 
 /// The context of a [`scope`], which it dereferences to. `'env` is what the closure borrows.
+#[derive(Debug)]
 pub struct Scope<'c, 'env: 'c> {
     ctx: Context<'c>,
     env: PhantomData<&'env mut &'env ()>,

@@ -63,7 +63,7 @@ pub mod prelude {
     pub use crate::nn::Module;
     #[cfg(feature = "autograd")]
     pub use crate::nn::optim::{Optimizer, Schedule};
-    pub use crate::{Context, DType, Result, Tensor};
+    pub use crate::{Context, DType, Result, Rng, Tensor};
     #[cfg(feature = "std")]
     pub use crate::{FromVec, ToVec};
 }
@@ -73,6 +73,7 @@ pub mod prelude {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/autograd.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/nn.md")]
 #[doc = include_str!("../docs/patterns.md")]
 mod manual {}
 

@@ -6,12 +6,19 @@ use core::ptr::NonNull;
 use std::boxed::Box;
 use std::vec::Vec;
 
+use demitasse_core::error::named;
 use demitasse_core::pattern::Pattern;
 use demitasse_core::storage::AddressSpace;
-use demitasse_core::{Context, Element, Error, Memory, Result, Tensor, error};
+use demitasse_core::{Context, Element, Error, Memory, Result, Tensor};
 
-/// Reads a tensor into a `Vec`.
-pub trait ToVec {
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::Tensor<'_> {}
+    impl Sealed for super::Context<'_> {}
+}
+
+/// Reads a [`Tensor`] into a `Vec`. No other type can implement it.
+pub trait ToVec: sealed::Sealed {
     /// The elements in C order.
     ///
     /// ```
@@ -26,24 +33,20 @@ pub trait ToVec {
 
 impl ToVec for Tensor<'_> {
     fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let (mut values, len) = (Vec::new(), self.numel());
-        let read = match values.try_reserve_exact(len) {
-            Ok(()) => {
-                values.resize(len, T::default());
-                self.read_into(&mut values)
-            }
-            Err(_) => Err(Error::out_of_memory(
-                len.saturating_mul(size_of::<T>()),
-                None,
-            )),
-        };
-        read.map(|()| values)
-            .map_err(|error| error.during(&"to_vec"))
+        named(&"to_vec", || {
+            let (mut values, len) = (Vec::new(), self.numel());
+            let bytes = len.saturating_mul(size_of::<T>());
+            values
+                .try_reserve_exact(len)
+                .map_err(|_| Error::out_of_memory(bytes, None))?;
+            values.resize(len, T::default());
+            self.read_into(&mut values).map(|()| values)
+        })
     }
 }
 
-/// Makes a tensor from a `Vec`.
-pub trait FromVec<'c> {
+/// Makes a tensor of a [`Context`] from a `Vec`. No other type can implement it.
+pub trait FromVec<'c>: sealed::Sealed {
     /// A tensor on the default device with the elements of `data`, which are in C order. In host
     /// memory it takes the vector over, with no copy.
     #[allow(
@@ -63,11 +66,12 @@ impl<'c> FromVec<'c> for Context<'c> {
         data: Vec<T>,
         dims: impl AsRef<[usize]>,
     ) -> Result<Tensor<'c>> {
-        let tensor = match self.address_space(self.default_device()) {
-            Ok(AddressSpace::Device(_)) => self.from_slice(&data, dims),
-            _ => take_over(self, data, dims.as_ref()),
-        };
-        tensor.map_err(|error| error.during(&"from_vec"))
+        named(&"from_vec", || {
+            match self.address_space(self.default_device()) {
+                Ok(AddressSpace::Device(_)) => self.from_slice(&data, dims),
+                _ => take_over(self, data, dims.as_ref()),
+            }
+        })
     }
 }
 
@@ -81,16 +85,7 @@ fn take_over<'c, T: Element>(
         drop(unsafe { Box::from_raw(owner.cast::<Vec<T>>()) });
     }
 
-    let pattern = Pattern::contiguous(dims)?;
-    if pattern.numel() != data.len() {
-        return Err(error!(
-            Shape,
-            "{} needs {} elements, not {}",
-            dims,
-            pattern.numel(),
-            data.len()
-        ));
-    }
+    let pattern = Pattern::for_slice(dims, data.len())?;
     let (address, len) = (
         NonNull::new(data.as_mut_ptr()).unwrap_or(NonNull::dangling()),
         data.len(),

@@ -590,11 +590,11 @@ dmt_status dmt_var(dmt_context *ctx, dmt_tensor x, const ptrdiff_t *axes, size_t
 dmt_status dmt_std(dmt_context *ctx, dmt_tensor x, const ptrdiff_t *axes, size_t count, bool keep,
     size_t correction, dmt_tensor *out);
 
-/* The place of the first greatest element along an axis, as DMT_I32, without that axis. */
-dmt_status dmt_argmax(dmt_context *ctx, dmt_tensor x, ptrdiff_t axis, dmt_tensor *out);
+/* The place of the first greatest element along an axis, as DMT_I32. */
+dmt_status dmt_argmax(dmt_context *ctx, dmt_tensor x, ptrdiff_t axis, bool keep, dmt_tensor *out);
 
 /* The same for the least. */
-dmt_status dmt_argmin(dmt_context *ctx, dmt_tensor x, ptrdiff_t axis, dmt_tensor *out);
+dmt_status dmt_argmin(dmt_context *ctx, dmt_tensor x, ptrdiff_t axis, bool keep, dmt_tensor *out);
 
 /* The running sum along an axis. */
 dmt_status dmt_cumsum(dmt_context *ctx, dmt_tensor x, ptrdiff_t axis, dmt_tensor *out);
@@ -680,18 +680,20 @@ dmt_status dmt_max_pool2d(dmt_context *ctx, dmt_tensor x, size_t height, size_t 
 dmt_status dmt_avg_pool2d(dmt_context *ctx, dmt_tensor x, size_t height, size_t width,
     size_t row_stride, size_t column_stride, dmt_tensor *out);
 
-/* Normalises the last axes, those with the dims of `weight`. `bias` may be DMT_NONE. */
-dmt_status dmt_layer_norm(dmt_context *ctx, dmt_tensor x, dmt_tensor weight, dmt_tensor bias,
-    double eps, dmt_tensor *out);
+/* Normalises the last axes, which have `dims`. Here and in batch norm, `weight` and `bias` may
+ * be DMT_NONE. */
+dmt_status dmt_layer_norm(dmt_context *ctx, dmt_tensor x, const size_t *dims, size_t rank,
+    dmt_tensor weight, dmt_tensor bias, double eps, dmt_tensor *out);
 
 /* Normalises each channel of [batch, channels, ...], and moves the running statistics by the
  * fraction `momentum` towards this batch's. */
-dmt_status dmt_batch_norm_train(dmt_context *ctx, dmt_tensor x, dmt_tensor weight, dmt_tensor bias,
-    dmt_tensor running_mean, dmt_tensor running_var, double momentum, double eps, dmt_tensor *out);
+dmt_status dmt_batch_norm_train(dmt_context *ctx, dmt_tensor x, dmt_tensor running_mean,
+    dmt_tensor running_var, dmt_tensor weight, dmt_tensor bias, double momentum, double eps,
+    dmt_tensor *out);
 
 /* Normalises each channel with the running statistics. */
-dmt_status dmt_batch_norm_eval(dmt_context *ctx, dmt_tensor x, dmt_tensor weight, dmt_tensor bias,
-    dmt_tensor running_mean, dmt_tensor running_var, double eps, dmt_tensor *out);
+dmt_status dmt_batch_norm_eval(dmt_context *ctx, dmt_tensor x, dmt_tensor running_mean,
+    dmt_tensor running_var, dmt_tensor weight, dmt_tensor bias, double eps, dmt_tensor *out);
 
 /* Zeroes each element with probability `p`, and divides the others by 1 - p. */
 dmt_status dmt_dropout(dmt_context *ctx, dmt_tensor x, double p, uint64_t *rng, dmt_tensor *out);

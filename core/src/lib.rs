@@ -7,6 +7,7 @@
 
 #![no_std]
 #![deny(unsafe_code)]
+#![warn(missing_debug_implementations)]
 #![cfg_attr(
     not(feature = "autograd"),
     allow(dead_code, unused_imports, reason = "only autograd reads the tape")
@@ -38,6 +39,7 @@ pub mod autograd;
 
 mod ops;
 
+mod debug;
 #[cfg(feature = "defmt")]
 mod logging;
 

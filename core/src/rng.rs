@@ -1,5 +1,7 @@
 //! Seeded random numbers.
 
+#![forbid(unsafe_code)]
+
 /// A small generator of random numbers, SplitMix64. It is no source of secrets.
 ///
 /// A random tensor takes one number from it, as a key, and each element comes from that key and the

@@ -42,7 +42,7 @@ pub fn train<'c>(ctx: &'c Context<'c>, epochs: usize, wanted: f32) -> crate::Res
 
     let (images, labels) = tensors(&test)?;
     let correct = forward(&images)?
-        .argmax(1)?
+        .argmax(1, false)?
         .eq(&labels)?
         .sum_all()?
         .item::<i32>()?;

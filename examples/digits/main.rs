@@ -80,7 +80,7 @@ fn test<'c>(ctx: &'c Context<'c>, model: &Mlp<'c>, digits: &'c Digits) -> Result
     let images = ctx.borrow(&digits.pixels, [digits.len(), PIXELS])?;
     let labels = ctx.borrow(&digits.labels, [digits.len()])?;
 
-    let predictions = ctx.no_grad(|| model.forward(&images))?.argmax(1)?;
+    let predictions = ctx.no_grad(|| model.forward(&images))?.argmax(1, false)?;
     display::gallery(digits, &predictions.to_vec()?);
     let correct = predictions.eq(&labels)?.sum_all()?.item::<i32>()?;
     Ok(correct as f32 / digits.len() as f32)

@@ -86,7 +86,7 @@ pub fn accuracy<'c>(ctx: &'c Context<'c>, model: &Tdnn<'c>, clips: &mut dyn Clip
     for index in 0..clips.count() {
         let (x, word) = clip(ctx, clips, index)?;
         let scores = ctx.no_grad(|| model.forward(x))?;
-        right += usize::from(scores.argmax(1)?.item::<i32>()? == word);
+        right += usize::from(scores.argmax(1, false)?.item::<i32>()? == word);
     }
     Ok(right as f32 / clips.count() as f32)
 }

@@ -69,7 +69,7 @@ fn predict(recordings: &[PathBuf], model_path: &Path) -> Result {
     for path in recordings {
         let x = training::stack([features::features(audio::read(path)?)].iter())?;
         let chances = model.forward(x)?.softmax(1)?;
-        let word = chances.argmax(1)?.item::<i32>()? as usize;
+        let word = chances.argmax(1, false)?.item::<i32>()? as usize;
         let percent = 100.0 * chances.get::<f32>([0, word])?;
         say!("{}: {} ({percent:.0}%)", path.display(), words[word]);
     }

@@ -60,7 +60,7 @@ pub fn test(model: &Tdnn<'static>, clips: &[&Clip], words: &[String]) -> Result<
     for batch in clips.chunks(BATCH) {
         let x = stack(batch.iter().map(|clip| &clip.features))?;
         let scores = demitasse::context().no_grad(|| model.forward(x))?;
-        for (clip, heard) in batch.iter().zip(scores.argmax(1)?.to_vec::<i32>()?) {
+        for (clip, heard) in batch.iter().zip(scores.argmax(1, false)?.to_vec::<i32>()?) {
             counts[clip.word][heard as usize] += 1;
         }
     }

@@ -1,6 +1,5 @@
 //! [`Module`] for tensors, for the language's containers, and for plain values.
 
-use core::cell::Cell;
 use core::marker::PhantomData;
 
 use demitasse_core::{Context, DType, DeviceId, Error, Result, Rng, Tensor, error};
@@ -97,7 +96,7 @@ impl<'c, M: Module<'c> + ?Sized> Module<'c> for &M {
 }
 
 #[cold]
-fn not_replaceable() -> Error {
+pub(crate) fn not_replaceable() -> Error {
     let error = error!(
         Borrowed,
         "tensors behind a shared reference cannot be replaced: visit the module that owns them"
@@ -132,7 +131,7 @@ macro_rules! tuples {
 tuples!([] 0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J 10 K 11 L);
 
 macro_rules! without_tensors {
-    ($(impl$(<$param:ident>)? for $type:ty: |$this:pat_param, $training:pat_param| $set:expr;)*) => {$(
+    ($(impl$(<$param:ident>)? for $type:ty;)*) => {$(
         impl<'c $(, $param: ?Sized)?> Module<'c> for $type {
             #[inline]
             fn walk(&self, _: &Name<'_>, _: &mut Visitor<'_, 'c>) -> Result {
@@ -145,20 +144,14 @@ macro_rules! without_tensors {
             }
 
             #[inline]
-            fn set_training(&self, $training: bool) {
-                let $this = self;
-                $set
-            }
+            fn set_training(&self, _: bool) {}
         }
     )*};
     ($($type:ty),*) => {
-        without_tensors!($(impl for $type: |_, _| ();)*);
+        without_tensors!($(impl for $type;)*);
     };
 }
-without_tensors! {
-    impl<T> for PhantomData<T>: |_, _| ();
-    impl for Mode: |mode, training| mode.0.set(training);
-}
+without_tensors!(impl<T> for PhantomData<T>;);
 without_tensors!(
     (),
     bool,
@@ -172,53 +165,3 @@ without_tensors!(
     Context<'_>
 );
 without_tensors!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
-
-/// Training or evaluation. Give a module a field of this type, and [`Module::train`] and
-/// [`Module::eval`] set it. It starts as training.
-#[derive(Clone, Debug)]
-pub struct Mode(Cell<bool>);
-
-impl Mode {
-    /// Whether the mode is training.
-    #[inline]
-    pub fn is_training(&self) -> bool {
-        self.0.get()
-    }
-}
-
-impl Default for Mode {
-    fn default() -> Self {
-        Self(Cell::new(true))
-    }
-}
-
-/// The tensors of a module that pass a test. See [`Module::only`].
-///
-/// They keep their names, and cannot be replaced through it. A mode belongs to no tensor, so
-/// `train` and `eval` reach the whole module.
-#[derive(Clone, Copy, Debug)]
-pub struct Only<'a, M, F> {
-    pub(crate) whole: &'a M,
-    pub(crate) test: F,
-}
-
-impl<'c, M: Module<'c>, F: Fn(&Name<'_>, &Tensor<'c>) -> bool> Module<'c> for Only<'_, M, F> {
-    fn walk(&self, name: &Name<'_>, visitor: &mut Visitor<'_, 'c>) -> Result {
-        // The test sees the same names whatever this part is nested in.
-        self.whole.walk(
-            &Name::ROOT,
-            &mut |own, tensor| match (self.test)(own, tensor) {
-                true => own.under(name, &mut |full| visitor(full, tensor)),
-                false => Ok(()),
-            },
-        )
-    }
-
-    fn walk_mut(&mut self, name: &Name<'_>, _: &mut VisitorMut<'_, 'c>) -> Result {
-        self.walk(name, &mut |_, _| Err(not_replaceable()))
-    }
-
-    fn set_training(&self, training: bool) {
-        self.whole.set_training(training);
-    }
-}

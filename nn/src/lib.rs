@@ -5,7 +5,7 @@
 //!
 //! ```
 //! use demitasse::nn::{Linear, optim::Sgd};
-//! use demitasse::{Rng, prelude::*};
+//! use demitasse::prelude::*;
 //!
 //! #[derive(Module)]
 //! struct Mlp<'c> {
@@ -33,43 +33,40 @@
 //!     model.forward(&x)?.cross_entropy(&xor)?.backward()?;
 //!     optimizer.step(&model)?;
 //! }
-//! assert_eq!(model.forward(&x)?.argmax(1)?.to_array::<i32, 4>()?, [0, 1, 1, 0]);
+//! assert_eq!(model.forward(&x)?.argmax(1, false)?.to_array::<i32, 4>()?, [0, 1, 1, 0]);
 //! # Ok::<(), demitasse::Error>(())
 //! ```
 
 #![no_std]
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
 // The derive macro names this crate, here as anywhere.
 extern crate self as demitasse_nn;
 
 mod containers;
+mod convert;
 mod init;
 mod layers;
+mod mode;
 mod module;
 mod name;
+mod only;
 #[cfg(feature = "autograd")]
 pub mod optim;
+mod staging;
 
-pub use containers::{Mode, Only};
 pub use demitasse_derive::Module;
 pub use init::{Blank, Init};
 pub use layers::*;
+pub use mode::Mode;
 pub use module::{Module, Visitor, VisitorMut};
 pub use name::Name;
+pub use only::Only;
 
 /// For derived code, and for the crate `demitasse`.
 #[doc(hidden)]
 pub mod derive {
     pub use demitasse_core::Result;
     pub use demitasse_derive::DemitasseModule;
-}
-
-/// Runs `f`, and gives any error from it this name.
-#[inline]
-fn named<T>(
-    operation: &'static &'static str,
-    f: impl FnOnce() -> demitasse_core::Result<T>,
-) -> demitasse_core::Result<T> {
-    f().map_err(|error| error.during(operation))
 }

@@ -1,7 +1,9 @@
 //! The [`Module`] trait: a tree of named tensors.
 
-use demitasse_core::{Result, Tensor};
+use demitasse_core::error::named;
+use demitasse_core::{Result, Tensor, TensorOptions};
 
+use crate::convert::convert;
 use crate::{Name, Only};
 
 /// Is shown each tensor of a [`Module`]. An error ends the walk.
@@ -68,8 +70,8 @@ pub trait Module<'c> {
         self.walk(&Name::ROOT, &mut f)
     }
 
-    /// As [`visit`](Self::visit), for replacing tensors: with loaded ones, or with copies of another
-    /// dtype or on another device. A replacement is trained only if it requires a gradient.
+    /// As [`visit`](Self::visit), for replacing tensors. A replacement is trained only if it
+    /// requires a gradient.
     #[doc(alias = "load_state_dict")]
     fn visit_mut(&mut self, mut f: impl FnMut(&Name<'_>, &mut Tensor<'c>) -> Result) -> Result
     where
@@ -95,6 +97,28 @@ pub trait Module<'c> {
         Only { whole: self, test }
     }
 
+    /// Replaces the tensors with copies on another device, or the floats with copies of another
+    /// dtype, or both. It replaces all or none, so it needs memory for both sets at once.
+    ///
+    /// Parameters stay trained or frozen, and lose their gradients. Handles of one tensor stay tied;
+    /// different views that overlap are an error. Make the optimiser afterwards.
+    ///
+    /// ```
+    /// use demitasse::{nn::Linear, prelude::*};
+    ///
+    /// let mut layer = Linear::new(demitasse::context(), 3, 2, &mut Rng::new(0))?;
+    /// layer.to(DType::F64)?;
+    /// assert!(layer.weight.dtype() == DType::F64 && layer.weight.requires_grad());
+    /// # Ok::<(), demitasse::Error>(())
+    /// ```
+    #[doc(alias = "half", alias = "double", alias = "cuda")]
+    fn to(&mut self, options: impl Into<TensorOptions>) -> Result
+    where
+        Self: Sized,
+    {
+        named(&"Module::to", || convert(self, options.into()))
+    }
+
     /// Turns on dropout and the use of batch statistics. Layers start so.
     fn train(&self) {
         self.set_training(true);
@@ -118,11 +142,23 @@ pub trait Module<'c> {
         for_each_parameter(self, Tensor::untrack);
     }
 
-    /// Makes every parameter require a gradient. After an error some of them may.
+    /// Makes every parameter require a gradient or, on an error, changes none.
     #[cfg(feature = "autograd")]
     #[doc(alias = "requires_grad_")]
     fn unfreeze(&self) -> Result {
-        walk_parameters(self, &mut |_, tensor| tensor.require_grad().map(drop))
+        crate::staging::stage(
+            self,
+            &|name, tensor, _| {
+                let is_frozen = !name.is_buffer() && !tensor.requires_grad();
+                is_frozen.then(|| tensor.require_grad()).transpose()
+            },
+            |_, staged, outcome| {
+                if outcome.is_err() {
+                    staged.iter().for_each(|[tensor, _]| tensor.untrack());
+                }
+                named(&"unfreeze", || outcome)
+            },
+        )
     }
 }
 

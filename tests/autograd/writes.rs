@@ -75,7 +75,7 @@ fn every_write_that_replaces_a_whole_base_drops_its_history() {
         |buffer, x| buffer.t()?.flip(0)?.assign(x),
         |buffer, x| buffer.add_to(x, 2, 0),
         |buffer, x| buffer.add_product(x, x, 2, -0.0),
-        |buffer, x| buffer.add_over_sqrt(x, x, 0.5, 2.0, 0.0),
+        |buffer, x| buffer.add_over_sqrt(x, x, 2.0, 0.0, 0.5),
         |buffer, _| buffer.fill(1),
         |buffer, _| buffer.copy_from_slice(&[1.0f32; 4]),
         |buffer, _| buffer.fill_uniform(0.0, 1.0, &mut Rng::new(1)),

@@ -91,13 +91,17 @@ fn with_parameters<'c>(
         ("min", [x]) => x.min(axes()?, keep()?),
         ("logsumexp", [x]) => x.logsumexp(axes()?, keep()?),
         ("var", [x]) => x.var(axes()?, keep()?, step.get("correction")?),
-        ("argmax", [x]) => x.argmax(axis()?),
-        ("argmin", [x]) => x.argmin(axis()?),
+        ("argmax", [x]) => x.argmax(axis()?, false),
+        ("argmin", [x]) => x.argmin(axis()?, false),
         ("cumsum", [x]) => x.cumsum(axis()?),
         ("softmax", [x]) => x.softmax(axis()?),
         ("log_softmax", [x]) => x.log_softmax(axis()?),
-        ("layer_norm", [x, weight, bias]) => x.layer_norm(weight, bias, step.get("eps")?),
-        ("batch_norm", [x, weight, bias]) => x.batch_norm(weight, bias, step.get("eps")?),
+        ("layer_norm", [x, weight, bias]) => {
+            x.layer_norm(weight.dims(), Some(weight), Some(bias), step.get("eps")?)
+        }
+        ("batch_norm", [x, weight, bias]) => {
+            x.batch_norm(Some(weight), Some(bias), step.get("eps")?)
+        }
 
         ("conv1d", [x, weight]) => x.conv1d(weight, None, conv_options(step)?),
         ("conv2d", [x, weight]) => x.conv2d(weight, None, conv_options(step)?),

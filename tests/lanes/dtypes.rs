@@ -22,7 +22,7 @@ fn reductions_in_every_dtype() -> Result {
                 (x.cumsum(0)?, total, &[100.0, 0.0, 120.0, 200.0, 7.0, 123.0]),
                 (x.max([1], false)?, dtype, &[120.0, 100.0]),
                 (x.min_all()?, dtype, &[0.0]),
-                (x.argmin(1)?, DType::I32, &[1.0, 2.0]),
+                (x.argmin(1, false)?, DType::I32, &[1.0, 2.0]),
                 (x.all([1], false)?, DType::Bool, &[0.0, 1.0]),
                 (x.any([1], false)?, DType::Bool, &[1.0, 1.0]),
             ] {
@@ -40,7 +40,7 @@ fn masks_count_and_wide_integers_stay_exact() -> Result {
         assert_eq!(
             (
                 mask.sum_all()?.item::<i32>()?,
-                mask.argmax(0)?.item::<i32>()?
+                mask.argmax(0, false)?.item::<i32>()?
             ),
             (2, 1)
         );
@@ -51,7 +51,10 @@ fn masks_count_and_wide_integers_stay_exact() -> Result {
         );
 
         let x = ctx.from_slice(&[i64::MAX - 1, i64::MAX, 3], [3])?;
-        assert_eq!((x.max_all()?.item()?, x.argmax(0)?.item()?), (i64::MAX, 1));
+        assert_eq!(
+            (x.max_all()?.item()?, x.argmax(0, false)?.item()?),
+            (i64::MAX, 1)
+        );
         assert_eq!(x.cumsum(0)?.to_array::<i64, 3>()?, [i64::MAX - 1, -3, 0]);
         assert!(
             ctx.from_slice(&[f32::NAN, -0.5], [2])?

@@ -22,7 +22,7 @@ fn bad_axes() -> Result {
             (x.any([-3], true), "any"),
             (x.logsumexp([-3], false), "logsumexp"),
             (x.std([-3], false, 1), "std"),
-            (x.argmax(-3), "argmax"),
+            (x.argmax(-3, false), "argmax"),
             (x.cumsum(-3), "cumsum"),
             (x.log_softmax(-3), "log_softmax"),
         ] {
@@ -39,7 +39,7 @@ fn bad_axes() -> Result {
         );
         refuses(
             ctx.with_defaults(DType::U8, || ctx.zeros([(1 << 31) + 1]))?
-                .argmin(0),
+                .argmin(0, false),
             Overflow,
             "argmin: positions along axis 0 of [2147483649] do not fit i32: split the axis",
         );
@@ -58,10 +58,13 @@ fn bad_dtypes() -> Result {
             (x.mean_all(), "mean_all"),
             (x.var([0], false, 1), "var"),
             (x.softmax(0), "softmax"),
-            (x.layer_norm(&row, &row, 0.1), "layer_norm"),
-            (x.batch_norm(&row, &row, 0.1), "batch_norm"),
             (
-                x.batch_norm_eval(&row, &row, &row, &row, 0.1),
+                x.layer_norm(row.dims(), Some(&row), Some(&row), 0.1),
+                "layer_norm",
+            ),
+            (x.batch_norm(Some(&row), Some(&row), 0.1), "batch_norm"),
+            (
+                x.batch_norm_eval(&row, &row, Some(&row), Some(&row), 0.1),
                 "batch_norm_eval",
             ),
             (x.t()?.cross_entropy(&row), "cross_entropy"),
@@ -76,9 +79,12 @@ fn bad_dtypes() -> Result {
         let (floats, weight) = (ctx.zeros([2, 3])?, ctx.zeros([3])?);
         for (result, name) in [
             (floats.bce_with_logits(&x), "bce_with_logits"),
-            (floats.layer_norm(&weight, &row, 0.1), "layer_norm"),
             (
-                floats.batch_norm_eval(&weight, &weight, &row, &weight, 0.1),
+                floats.layer_norm(weight.dims(), Some(&weight), Some(&row), 0.1),
+                "layer_norm",
+            ),
+            (
+                floats.batch_norm_eval(&row, &weight, Some(&weight), Some(&weight), 0.1),
                 "batch_norm_eval",
             ),
         ] {
@@ -103,23 +109,23 @@ fn bad_dims() -> Result {
         let (x, two, three) = (ctx.zeros([2, 3])?, ctx.zeros([2])?, ctx.zeros([3])?);
         for (result, text) in [
             (
-                x.layer_norm(&two, None, 0.1),
-                "layer_norm: the weight's dims [2] are not the last of [2, 3]",
+                x.layer_norm(two.dims(), Some(&two), None, 0.1),
+                "layer_norm: dims [2] are not the last of [2, 3]",
             ),
             (
-                x.layer_norm(&three, &two, 0.1),
-                "layer_norm: weight [3] and bias [2] differ",
+                x.layer_norm(three.dims(), Some(&three), Some(&two), 0.1),
+                "layer_norm: the bias [2] must be [3]",
             ),
             (
-                x.batch_norm(&three, &two, 0.1),
+                x.batch_norm(Some(&three), Some(&two), 0.1),
                 "batch_norm: [2, 3] and [2] are not [batch, channels, ...] and [channels]",
             ),
             (
-                three.batch_norm(&three, &three, 0.1),
+                three.batch_norm(Some(&three), Some(&three), 0.1),
                 "batch_norm: [3] and [3] are not [batch, channels, ...] and [channels]",
             ),
             (
-                x.slice(0, ..1)?.batch_norm(&three, &three, 0.1),
+                x.slice(0, ..1)?.batch_norm(Some(&three), Some(&three), 0.1),
                 "batch_norm: [1, 3] has one value a channel: use a larger batch, or running statistics",
             ),
             (
@@ -164,14 +170,19 @@ fn bad_settings_of_a_norm_leave_the_running_statistics() -> Result {
     portable(|ctx, _| {
         let (x, ones) = (ctx.eye(2)?, ctx.ones([2])?);
         let (mean, var) = (ones.copy()?, ones.copy()?);
-        let train = |momentum, eps| x.batch_norm_train(&ones, &ones, &mean, &var, momentum, eps);
+        let train = |momentum, eps| {
+            x.batch_norm_train(&mean, &var, Some(&ones), Some(&ones), momentum, eps)
+        };
         for bad in [-1e-5, f64::INFINITY, f64::NAN] {
             for (result, name) in [
-                (x.layer_norm(&ones, None, bad), "layer_norm"),
-                (x.batch_norm(&ones, &ones, bad), "batch_norm"),
+                (
+                    x.layer_norm(ones.dims(), Some(&ones), None, bad),
+                    "layer_norm",
+                ),
+                (x.batch_norm(Some(&ones), Some(&ones), bad), "batch_norm"),
                 (train(0.5, bad), "batch_norm_train"),
                 (
-                    x.batch_norm_eval(&ones, &ones, &mean, &var, bad),
+                    x.batch_norm_eval(&mean, &var, Some(&ones), Some(&ones), bad),
                     "batch_norm_eval",
                 ),
             ] {

@@ -24,7 +24,7 @@ const MODELS: &[(&str, AlongAxis, Model)] = &[
     ("max", |x, axis| x.max([axis], true), |x| vec![greatest(x)]),
     (
         "argmax",
-        |x, axis| x.argmax(axis)?.unsqueeze(axis),
+        |x, axis| x.argmax(axis, true),
         |x| {
             let top = greatest(x);
             vec![x.iter().position(|&x| x == top).unwrap() as f64]
@@ -191,7 +191,10 @@ fn a_scalar_has_one_axis_and_an_empty_list_means_all() -> Result {
             (0, 3.0, 1.0)
         );
         assert_eq!(
-            (x.softmax(-1)?.item::<f32>()?, x.argmax(0)?.item::<i32>()?),
+            (
+                x.softmax(-1)?.item::<f32>()?,
+                x.argmax(0, false)?.item::<i32>()?
+            ),
             (1.0, 0)
         );
         assert_eq!(ctx.zeros([2, 3])?.sum([], true)?.dims(), [1, 1]);

@@ -79,7 +79,7 @@ fn running_statistics_change_together_or_not_at_all() -> Result {
         let mut failures = 0;
         let y = loop {
             meter.fail_nth(failures + 1);
-            let result = x.batch_norm_train(&weight, &bias, &mean, &var, 0.25, 0.0);
+            let result = x.batch_norm_train(&mean, &var, Some(&weight), Some(&bias), 0.25, 0.0);
             meter.stop_failing();
             match result {
                 Ok(y) => break y,
@@ -98,7 +98,7 @@ fn running_statistics_change_together_or_not_at_all() -> Result {
 
         let fixed = ctx.borrow(&[1f32; 2], [2])?;
         let error = x
-            .batch_norm_train(&weight, &bias, &mean, &fixed, 0.25, 0.0)
+            .batch_norm_train(&mean, &fixed, Some(&weight), Some(&bias), 0.25, 0.0)
             .unwrap_err();
         assert_eq!(
             (error.kind(), mean.to_array()?),

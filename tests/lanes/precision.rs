@@ -74,7 +74,8 @@ fn variance_neither_cancels_nor_overflows() -> Result {
         );
         let weight = ctx.from_slice(&[1f32; 2], [2])?;
         assert_eq!(
-            x.layer_norm(&weight, None, 0.0)?.to_array::<f32, 2>()?,
+            x.layer_norm(weight.dims(), Some(&weight), None, 0.0)?
+                .to_array::<f32, 2>()?,
             [-1.0, 1.0]
         );
 
@@ -128,7 +129,10 @@ fn past_2_to_the_31_elements() -> Result {
         let x = ctx.from_vec(vec![0u8; 2 * ROW], [2, ROW])?;
         x.select(0, 1)?.slice(0, ROW - 3..)?.fill(200)?;
         assert_eq!((x.max_all()?.item()?, x.sum_all()?.item()?), (200u8, 600));
-        assert_eq!(x.argmax(1)?.to_array::<i32, 2>()?, [0, ROW as i32 - 3]);
+        assert_eq!(
+            x.argmax(1, false)?.to_array::<i32, 2>()?,
+            [0, ROW as i32 - 3]
+        );
         assert_eq!(x.any([1], false)?.to_array::<bool, 2>()?, [false, true]);
         Ok(())
     })

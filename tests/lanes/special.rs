@@ -75,9 +75,12 @@ fn the_first_nan_or_the_first_tie_is_the_position() -> Result {
         }
         let x = ctx.from_vec(rows, [20, 200])?;
         for x in [x.clone(), x.t()?.copy()?.t()?] {
-            assert_eq!(x.argmax(1)?.to_vec::<i32>()?[..3], [70, 130, 0]);
-            assert_eq!(x.argmin(1)?.to_vec::<i32>()?[..3], [199, 130, 0]);
-            assert_eq!(x.flip(1)?.argmax(1)?.to_vec::<i32>()?[..3], [65, 68, 0]);
+            assert_eq!(x.argmax(1, false)?.to_vec::<i32>()?[..3], [70, 130, 0]);
+            assert_eq!(x.argmin(1, false)?.to_vec::<i32>()?[..3], [199, 130, 0]);
+            assert_eq!(
+                x.flip(1)?.argmax(1, false)?.to_vec::<i32>()?[..3],
+                [65, 68, 0]
+            );
         }
         Ok(())
     })
@@ -96,6 +99,34 @@ fn a_correction_as_large_as_the_lane_leaves_no_freedom() -> Result {
             0.0,
             "slopes",
         );
+        Ok(())
+    })
+}
+
+#[test]
+fn a_norm_without_weight_or_bias_is_one_with_ones_and_zeros() -> Result {
+    type Norm = for<'c> fn(&Tensor<'c>, [Option<&Tensor<'c>>; 2]) -> Result<Tensor<'c>>;
+    let norms: [Norm; 3] = [
+        |x, [weight, bias]| x.layer_norm([3], weight, bias, 0.1),
+        |x, [weight, bias]| x.batch_norm(weight, bias, 0.1),
+        |x, [weight, bias]| {
+            let row = x.select(0, 0)?;
+            x.batch_norm_eval(&row, &row.square()?, weight, bias, 0.1)
+        },
+    ];
+    portable(|ctx, _| {
+        let rng = &mut Rng::new(0);
+        let (x, given) = (ctx.randn([4, 3], rng)?, ctx.randn([3], rng)?);
+        let (ones, zeros) = (ctx.ones([3])?, ctx.zeros([3])?);
+        for norm in norms {
+            for [weight, bias] in [[None, None], [Some(&given), None], [None, Some(&given)]] {
+                let whole = norm(&x, [weight.or(Some(&ones)), bias.or(Some(&zeros))])?;
+                assert_eq!(
+                    norm(&x, [weight, bias])?.to_vec::<f32>()?,
+                    whole.to_vec::<f32>()?
+                );
+            }
+        }
         Ok(())
     })
 }

@@ -23,16 +23,16 @@ pub const FUNCTIONS: &[(&str, Function)] = &[
     ("log_softmax", |x, _| x.log_softmax(1)),
     ("layer_norm", |x, t| {
         let [weight, bias] = edges(t, 2)?;
-        x.layer_norm(&weight, &bias, 0.01)
+        x.layer_norm(weight.dims(), Some(&weight), Some(&bias), 0.01)
     }),
     ("batch_norm", |x, t| {
         let [weight, bias] = edges(t, 1)?;
-        x.batch_norm(&weight, &bias, 0.01)
+        x.batch_norm(Some(&weight), Some(&bias), 0.01)
     }),
     ("batch_norm_eval", |x, t| {
         let [weight, bias] = edges(t, 1)?;
         let (mean, var) = (bias.zeros_like()?.add(0.5)?, bias.zeros_like()?.add(2.0)?);
-        x.batch_norm_eval(&weight, &bias, &mean, &var, 0.01)
+        x.batch_norm_eval(&mean, &var, Some(&weight), Some(&bias), 0.01)
     }),
     ("cross_entropy", |x, _| {
         let (classes, dims) = (x.dim(1)?, [x.dim(0)?, x.dim(2)?]);

@@ -69,7 +69,7 @@ fn messages_name_the_operation_and_the_values() -> Result {
             "logical_or: dims [2, 3] and [2] do not broadcast",
         ),
         (
-            message(pair.add_over_sqrt(&pair, &grid, 0.0, 1.0, 1.0)),
+            message(pair.add_over_sqrt(&pair, &grid, 1.0, 1.0, 0.0)),
             "add_over_sqrt: [2, 3] does not broadcast to [2]",
         ),
         (

@@ -59,7 +59,7 @@ fn every_operation_has_three_derivatives() -> Result {
     for beta in [0.0, 0.9] {
         check_three_orders("add_over_sqrt", [&column, &row, &row], |x| {
             let y = x[0].mul(&x[1])?;
-            y.add_over_sqrt(&x[1], &x[2], 0.1, -0.5, beta).map(|()| y)
+            y.add_over_sqrt(&x[1], &x[2], -0.5, beta, 0.1).map(|()| y)
         });
     }
     Ok(())
@@ -122,7 +122,7 @@ fn a_prepared_update_needs_neither_memory_nor_tables() -> Result {
         square.prepare_read()?;
         let filling: Vec<_> = std::iter::from_fn(|| ctx.zeros([1]).ok()).collect();
         meter.fail_from(1);
-        ctx.no_grad(|| weight.add_over_sqrt(&mean, &square, 0.5, -1.0, 0.5))?;
+        ctx.no_grad(|| weight.add_over_sqrt(&mean, &square, -1.0, 0.5, 0.5))?;
         meter.stop_failing();
         drop(filling);
         assert_eq!(values(&weight), [-2.0; 4]);
@@ -133,7 +133,17 @@ fn a_prepared_update_needs_neither_memory_nor_tables() -> Result {
 #[test]
 fn an_update_with_beta_zero_ignores_stale_values() -> Result {
     let (stale, four) = (vector(&[f32::NAN]), context().scalar(4)?);
-    stale.add_over_sqrt(&four, &four, 0.0, 1.0, 0.0)?;
+    stale.add_over_sqrt(&four, &four, 1.0, 0.0, 0.0)?;
     assert_eq!(values(&stale), [2.0]);
+    Ok(())
+}
+
+#[test]
+fn clamping_in_place_passes_the_gradient_where_the_old_value_was_within() -> Result {
+    let x = crate::vector(&[-3.0f32, 0.5, 4.0]).require_grad()?;
+    let y = x.mul(2)?;
+    y.clamp_assign(-1, 2)?;
+    assert_eq!(values(&y), [-1.0, 1.0, 2.0]);
+    assert_eq!(values(&slope(&y, &x)?), [0.0, 2.0, 0.0]);
     Ok(())
 }

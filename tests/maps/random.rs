@@ -146,3 +146,47 @@ fn dropout_keeps_the_mean_and_its_gradient_meets_the_same_mask() -> Result {
     assert_eq!(values(&x.dropout(1.0, rng)?), [0.0; 40_000]);
     Ok(())
 }
+
+#[test]
+fn multinomial_draws_in_proportion_to_the_weights() -> Result {
+    let weights = [1.0f32, 0.0, 5.0, 2.0];
+    let rows = context()
+        .zeros([DRAWS / 10, 4])?
+        .add(context().from_slice(&weights, [4])?)?;
+    for dtype in [DType::F32, DType::F64, DType::BF16] {
+        let drawn = rows.cast(dtype)?.multinomial(&mut Rng::new(5))?;
+        assert_eq!(
+            (drawn.dims(), drawn.dtype()),
+            (&[DRAWS / 10, 1][..], DType::I32)
+        );
+        let drawn = values(&drawn);
+        for (place, weight) in weights.into_iter().enumerate() {
+            let count = drawn.iter().filter(|&&it| it == place as f64).count() as f64;
+            let expected = f64::from(weight) / 8.0 * drawn.len() as f64;
+            assert!(
+                (count - expected).abs() <= 3.0 * expected.sqrt(),
+                "{dtype}: {count} of {place}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn multinomial_refuses_what_is_no_distribution() -> Result {
+    let mut rng = Rng::new(5);
+    for bad in [
+        [0.0, 0.0],
+        [1.0, -0.5],
+        [f32::NAN, 1.0],
+        [1.0, f32::INFINITY],
+    ] {
+        let rows = context().from_slice([[1.0, 2.0], bad].as_flattened(), [2, 2])?;
+        let error = crate::message(rows.multinomial(&mut rng));
+        assert!(error.starts_with("multinomial: weights must be"), "{error}");
+    }
+    let error = crate::message(crate::vector(&[1, 2]).multinomial(&mut rng));
+    assert_eq!(error, "multinomial: not defined for i32: cast first");
+    assert_eq!(rng, Rng::new(5));
+    Ok(())
+}

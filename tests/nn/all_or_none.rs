@@ -1,7 +1,7 @@
-//! A step updates every parameter and all its state, or nothing, whatever runs out.
+//! A step, or any other change to a whole model, is done wholly or not at all, whatever runs out.
 
 use demitasse::nn::optim::*;
-use demitasse::{Cpu, Device, ErrorKind, Portable, Rng, prelude::*};
+use demitasse::{Cpu, Device, ErrorKind, Portable, prelude::*};
 
 use crate::{Storage, in_context, portable, refused, snapshot};
 
@@ -107,6 +107,13 @@ fn attempt_step<'c, O: Optimizer<'c>>(
 fn survives_every_shortage(
     attempt: impl for<'c> Fn((&'c Context<'c>, &Storage), Shortage) -> Result<(bool, Snapshot)>,
 ) -> Result {
+    survives_every_shortage_of(&[Shortage::Storage, Shortage::Tables], attempt)
+}
+
+fn survives_every_shortage_of(
+    shortages: &[fn(usize) -> Shortage],
+    attempt: impl for<'c> Fn((&'c Context<'c>, &Storage), Shortage) -> Result<(bool, Snapshot)>,
+) -> Result {
     for device in [&Portable as &dyn Device, &Cpu::new()] {
         let run = |it| {
             in_context(device, TABLE_BYTES, |ctx, storage| {
@@ -114,7 +121,7 @@ fn survives_every_shortage(
             })
         };
         let (_, expected) = run(Shortage::None)?;
-        for shortage in [Shortage::Storage, Shortage::Tables] {
+        for shortage in shortages {
             for severity in 0.. {
                 let (failed, values) = run(shortage(severity))?;
                 assert_eq!(values, expected, "{:?}", shortage(severity));
@@ -138,7 +145,7 @@ fn sgd_with_every_option() -> Result {
     survives_every_shortage(|memory, it| {
         let make = |model: &_| {
             Ok(Sgd::with_momentum(model, 0.1, 0.9)?
-                .nesterov()
+                .nesterov(true)
                 .weight_decay(0.1))
         };
         attempt_step(make, memory, it)
@@ -163,13 +170,16 @@ fn adamw() -> Result {
 
 #[test]
 fn clipping() -> Result {
+    clips_all_or_none(|model| clip_grad_norm(model, 0.5).map(drop))?;
+    clips_all_or_none(|model| clip_grad_value(model, 0.1))
+}
+
+fn clips_all_or_none(clip: fn(&Model<'_>) -> Result) -> Result {
     survives_every_shortage(|memory, shortage| {
         let (model, _) = model_and_tape(memory.0)?;
         let gradients = [0, 1, 3, 4].map(|place| model[place].grad().unwrap());
         let _saved = gradients[3].mul(&model[4])?;
-        let (before, clip) = (snapshot(&gradients), || {
-            clip_grad_norm(&model, 0.5).map(drop)
-        });
+        let (before, clip) = (snapshot(&gradients), || clip(&model));
         let outcome = short_of(shortage, memory, clip)?;
         if outcome.is_err() {
             assert_eq!(snapshot(&gradients), before, "{shortage:?}");
@@ -177,6 +187,68 @@ fn clipping() -> Result {
         }
         assert_ne!(snapshot(&gradients), before);
         Ok((outcome.is_err(), snapshot(&gradients)))
+    })
+}
+
+/// More tensors than are staged at a time. The first is trained already, and the last is tied.
+fn long_model<'c>(ctx: &'c Context<'c>) -> Result<[Tensor<'c>; 21]> {
+    let mut model = (0..20)
+        .map(|it| ctx.full([2], it))
+        .collect::<Result<Vec<_>>>()?;
+    model[0].require_grad()?;
+    model.push(model[1].clone());
+    Ok(model.try_into().unwrap())
+}
+
+#[test]
+fn unfreezing() -> Result {
+    survives_every_shortage_of(&[Shortage::Tables], |memory, shortage| {
+        let model = long_model(memory.0)?;
+        let trained = || model.iter().filter(|it| it.requires_grad()).count();
+        let outcome = short_of(shortage, memory, || model.unfreeze())?;
+        if outcome.is_err() {
+            assert!(model[0].requires_grad() && trained() == 1, "{shortage:?}");
+            model.unfreeze()?;
+        }
+        assert_eq!(trained(), model.len());
+        Ok((outcome.is_err(), snapshot(&model)))
+    })
+}
+
+#[test]
+fn converting() -> Result {
+    survives_every_shortage(|memory, shortage| {
+        let mut model = long_model(memory.0)?;
+        let before = snapshot(&model);
+        let outcome = short_of(shortage, memory, || model.to(DType::F64))?;
+        if outcome.is_err() {
+            assert!(
+                model.iter().all(|it| it.dtype() == DType::F32),
+                "{shortage:?}"
+            );
+            model.to(DType::F64)?;
+        }
+        assert!(model.iter().all(|it| it.dtype() == DType::F64));
+        assert!(model[0].is_leaf() && !model[1].requires_grad() && model[20].same_base(&model[1]));
+        assert_eq!(snapshot(&model), before);
+        Ok((outcome.is_err(), before))
+    })
+}
+
+#[test]
+fn a_refused_change_to_a_module_leaves_it() -> Result {
+    portable(|ctx, _| {
+        let (matrix, counts) = (ctx.eye(2)?, ctx.from_slice(&[1], [1])?);
+        refused((&matrix, &counts).unfreeze(), "unfreeze: only floats");
+        assert!(!matrix.requires_grad());
+
+        let mut transposed = [matrix.clone(), matrix.t()?];
+        refused(transposed.to(DType::F64), "tied to another through a view");
+        refused(transposed.to(DType::I32), "parameters are floats, not i32");
+        let mut shared = (ctx.ones([2])?, &matrix);
+        refused(shared.to(DType::F64), "behind a shared reference");
+        assert_eq!([transposed[0].dtype(), shared.0.dtype()], [DType::F32; 2]);
+        Ok(())
     })
 }
 

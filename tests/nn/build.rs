@@ -197,7 +197,7 @@ impl<'a, 'c> Builder<'a, 'c> {
             false => Recurrent::stacked(self.ctx, inputs, hidden, self.rng)?,
         };
         layer = option(layer, self.dropout()?, Recurrent::dropout);
-        layer = when(layer, self.has("batch_first"), Recurrent::batch_first);
+        layer = layer.batch_first(self.has("batch_first"));
         Ok(when(layer, self.lacks("bias"), Recurrent::without_bias))
     }
 
@@ -211,11 +211,7 @@ impl<'a, 'c> Builder<'a, 'c> {
             None => MultiheadAttention::new(self.ctx, width, heads, self.rng)?,
         };
         layer = option(layer, self.dropout()?, MultiheadAttention::dropout);
-        layer = when(
-            layer,
-            self.has("batch_first"),
-            MultiheadAttention::batch_first,
-        );
+        layer = layer.batch_first(self.has("batch_first"));
         Ok(when(
             layer,
             self.lacks("bias"),

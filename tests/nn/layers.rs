@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use demitasse::{Rng, prelude::*};
+use demitasse::prelude::*;
 use serde_json::Value;
 
 use crate::build::{Builder, Inputs, Layer};

@@ -42,7 +42,7 @@ fn bad_settings_are_refused() -> Result {
             );
         }
         refused(Adam::new(&w, 0.1)?.betas(0.9, 1.0).step(&w), "below 1");
-        refused(Sgd::new(0.1).nesterov().step(&w), "nesterov needs");
+        refused(Sgd::new(0.1).nesterov(true).step(&w), "nesterov needs");
         refused(
             clip_grad_norm(&w, -1.0),
             "clip_grad_norm: the limit must be 0 or more",

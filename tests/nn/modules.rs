@@ -1,7 +1,7 @@
 //! The derive macro, names, and what a module can do to its tensors.
 
 use demitasse::nn::{self, BatchNorm, Blank, Dropout, Gru, Linear, Mode, Name};
-use demitasse::{Rng, prelude::*};
+use demitasse::prelude::*;
 
 use crate::{names, portable, refused, snapshot};
 
@@ -199,5 +199,26 @@ fn a_table_that_was_given_keeps_its_padding_vector() -> Result {
             [2.0, 1.0]
         );
         Ok(())
+    })
+}
+
+#[test]
+fn a_module_moves_whole_and_only_its_floats_change_dtype() -> Result {
+    portable(|ctx, _| {
+        let other = ctx.add_device(&demitasse::Portable, &demitasse::alloc::Heap)?;
+        let mut norm = demitasse::nn::BatchNorm::new(ctx, 2)?;
+        let before = snapshot(&norm);
+        norm.to((DType::F16, other))?;
+        assert_eq!(snapshot(&norm), before);
+        norm.visit(|name, tensor| {
+            let dtype = if name == "num_batches_tracked" {
+                DType::I64
+            } else {
+                DType::F16
+            };
+            assert_eq!((tensor.dtype(), tensor.device()), (dtype, other), "{name}");
+            assert_eq!(tensor.is_leaf(), !name.is_buffer(), "{name}");
+            Ok(())
+        })
     })
 }

@@ -30,7 +30,7 @@ fn sgd<'c>(model: &[Tensor<'c>], options: &Value) -> Result<Sgd<'c>> {
     let lr = number(&options["lr"]);
     let sgd = get("momentum").map_or(Ok(Sgd::new(lr)), |it| Sgd::with_momentum(model, lr, it))?;
     let sgd = option(sgd, get("weight_decay"), Sgd::weight_decay);
-    Ok(option(sgd, get("nesterov"), |sgd, _| sgd.nesterov()))
+    Ok(option(sgd, get("nesterov"), |sgd, _| sgd.nesterov(true)))
 }
 
 fn adam<'c, const W: bool>(model: &[Tensor<'c>], options: &Value) -> Result<AdamFamily<'c, W>> {

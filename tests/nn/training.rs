@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use demitasse::alloc::{DryRun, Heap, Planned, Planner};
 use demitasse::nn::optim::*;
 use demitasse::nn::{Blank, Init, Linear, Lstm};
-use demitasse::{Portable, Rng, Tables, prelude::*};
+use demitasse::{Portable, Tables, prelude::*};
 
 use crate::{names, portable, refused, snapshot};
 

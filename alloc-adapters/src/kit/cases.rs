@@ -65,7 +65,7 @@ cases! {
         |x, a, b| x.add_product(a, b, 2, 3);
     Write "mul_assign" [MATRIX, ROW] |x, a| x.mul_assign(a);
     Write "div_assign" [MATRIX, MATRIX] |x, a| x.div_assign(a);
-    Write "add_over_sqrt" [MATRIX, MATRIX, MATRIX] |x, a, b| x.add_over_sqrt(a, b, 0.25, 2.0, 1.0);
+    Write "add_over_sqrt" [MATRIX, MATRIX, MATRIX] |x, a, b| x.add_over_sqrt(a, b, 2.0, 1.0, 0.25);
 
     // Early, because the strided results of later cases are read through it.
     Elementwise "copy" [MATRIX] |x| x.copy();
@@ -120,15 +120,15 @@ cases! {
     Other "mean" [CUBE] |x| x.mean([1], true);
     Other "max" [CUBE] |x| x.max([2], false);
     Other "min" [CUBE] |x| x.min([0, 1], false);
-    Other "argmax" [MATRIX] |x| x.argmax(1);
-    Other "argmin" [MATRIX] |x| x.argmin(0);
+    Other "argmax" [MATRIX] |x| x.argmax(1, false);
+    Other "argmin" [MATRIX] |x| x.argmin(0, false);
     Other "var" [CUBE] |x| x.var([2], false, 1);
     Other "logsumexp" [CUBE] |x| x.logsumexp([2], false);
     Other "cumsum" [MATRIX] |x| x.cumsum(1);
     Other "softmax" [MATRIX] |x| x.softmax(1);
     Other "log_softmax" [MATRIX] |x| x.log_softmax(0);
-    Other "layer_norm" [MATRIX, ROW, ROW] |x, w, b| x.layer_norm(w, b, 1e-5);
-    Other "batch_norm" [CUBE, Values(&[5]), Values(&[5])] |x, w, b| x.batch_norm(w, b, 1e-5);
+    Other "layer_norm" [MATRIX, ROW, ROW] |x, w, b| x.layer_norm(w.dims(), Some(w), Some(b), 1e-5);
+    Other "batch_norm" [CUBE, Values(&[5]), Values(&[5])] |x, w, b| x.batch_norm(Some(w), Some(b), 1e-5);
     Other "cross_entropy" [MATRIX, Indexes(&[5], 37)] |x, labels| x.cross_entropy(labels);
     Other "mse_loss" [MATRIX, MATRIX] |x, target| x.mse_loss(target);
     Other "bce_with_logits" [MATRIX, MATRIX] |x, target| x.bce_with_logits(target);

@@ -94,7 +94,6 @@ fn play(storage: &dyn Storage, calls: &[Call]) -> bool {
 
 fn refusal(storage: &dyn Storage, size: usize, align: usize) -> String {
     Block::new(storage, size, align)
-        .err()
-        .expect("the allocation should fail")
+        .expect_err("the allocation should fail")
         .to_string()
 }

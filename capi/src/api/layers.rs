@@ -97,35 +97,42 @@ calls! {
         x.avg_pool2d(PerAxis([height, width]), PerAxis([row_stride, column_stride]))
     }
 
-    /// Normalises the last axes, those with the dims of `weight`. `bias` may be DMT_NONE.
-    fn dmt_layer_norm(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, eps: f64) -> out: Tensor {
-        x.layer_norm(weight, bias, eps)
+    /// Normalises the last axes, which have `dims`. Here and in batch norm, `weight` and `bias` may
+    /// be DMT_NONE.
+    fn dmt_layer_norm(
+        x: &Tensor,
+        dims[rank]: &[usize],
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        eps: f64,
+    ) -> out: Tensor {
+        x.layer_norm(dims, weight, bias, eps)
     }
 
     /// Normalises each channel of [batch, channels, ...], and moves the running statistics by the
     /// fraction `momentum` towards this batch's.
     fn dmt_batch_norm_train(
         x: &Tensor,
-        weight: &Tensor,
-        bias: &Tensor,
         running_mean: &Tensor,
         running_var: &Tensor,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
         momentum: f64,
         eps: f64,
     ) -> out: Tensor {
-        x.batch_norm_train(weight, bias, running_mean, running_var, momentum, eps)
+        x.batch_norm_train(running_mean, running_var, weight, bias, momentum, eps)
     }
 
     /// Normalises each channel with the running statistics.
     fn dmt_batch_norm_eval(
         x: &Tensor,
-        weight: &Tensor,
-        bias: &Tensor,
         running_mean: &Tensor,
         running_var: &Tensor,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
         eps: f64,
     ) -> out: Tensor {
-        x.batch_norm_eval(weight, bias, running_mean, running_var, eps)
+        x.batch_norm_eval(running_mean, running_var, weight, bias, eps)
     }
 
     /// Zeroes each element with probability `p`, and divides the others by 1 - p.

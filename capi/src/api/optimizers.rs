@@ -23,7 +23,7 @@ calls! {
         nesterov: bool,
     ) -> out: Stored<dyn Trainer> {
         let sgd = Sgd::with_momentum(&*parameters, lr, momentum)?.weight_decay(weight_decay);
-        new_trainer(state, if nesterov { sgd.nesterov() } else { sgd }, parameters)
+        new_trainer(state, sgd.nesterov(nesterov), parameters)
     }
 
     /// Adam, whose weight decay is added to the gradient. Usual settings are 0.9, 0.999, 1e-8 and 0.

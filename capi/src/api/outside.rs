@@ -63,10 +63,8 @@ calls! {
     /// A read-only tensor on `data`, which holds exactly its elements in C order, with no copy. The
     /// tape may read it even after the handle is released: keep it unchanged until dmt_end_loan.
     fn dmt_borrow(dtype: DType, dims[rank]: &[usize], data[bytes]: &[u8]) -> out: Tensor {
-        let (len, pattern) = (count_valid(dtype, data)?, Pattern::contiguous(dims)?);
-        if len != pattern.numel() {
-            return Err(error!(Shape, "{} needs {} elements, not {}", dims, pattern.numel(), len));
-        }
+        let len = count_valid(dtype, data)?;
+        let pattern = Pattern::for_slice(dims, len)?;
         // SAFETY: the header asks for such elements, for as long as the context uses them.
         let memory = unsafe { Memory::from_raw(NonNull::from(data).cast(), len, dtype) };
         state.tensors.wrap(memory.read_only(), &pattern)

@@ -39,11 +39,11 @@ calls! {
         x.std(axes, keep, correction)
     }
 
-    /// The place of the first greatest element along an axis, as DMT_I32, without that axis.
-    fn dmt_argmax(x: &Tensor, axis: isize) -> out: Tensor { x.argmax(axis) }
+    /// The place of the first greatest element along an axis, as DMT_I32.
+    fn dmt_argmax(x: &Tensor, axis: isize, keep: bool) -> out: Tensor { x.argmax(axis, keep) }
 
     /// The same for the least.
-    fn dmt_argmin(x: &Tensor, axis: isize) -> out: Tensor { x.argmin(axis) }
+    fn dmt_argmin(x: &Tensor, axis: isize, keep: bool) -> out: Tensor { x.argmin(axis, keep) }
 
     /// The running sum along an axis.
     fn dmt_cumsum(x: &Tensor, axis: isize) -> out: Tensor { x.cumsum(axis) }

@@ -20,7 +20,7 @@ use crate::{Result, Tensor, error};
 /// # Ok::<(), demitasse::Error>(())
 /// ```
 #[must_use = "it does nothing until `run` or `grad`"]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Backward<'a, 'c> {
     output: &'a Tensor<'c>,
     graph: Option<&'a Graph<'c>>,

@@ -10,6 +10,8 @@
 //! # Ok::<(), demitasse::Error>(())
 //! ```
 
+#![forbid(unsafe_code)]
+
 mod backward;
 mod gradcheck;
 mod graph;

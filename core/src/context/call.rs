@@ -16,7 +16,7 @@ use crate::{Result, error};
 
 /// A call of an [`Operation`] that has yet to run.
 #[must_use = "a call does nothing until it is given an output"]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Call<'a, 'c> {
     pub(crate) operation: &'static Operation,
     pub(crate) inputs: &'a [&'a Tensor<'c>],

@@ -109,23 +109,6 @@ impl Drop for Loan<'_> {
     }
 }
 
-/// The C-order pattern of `dims`, if it has exactly `len` elements.
-pub(crate) fn filling(dims: &[usize], len: usize) -> Result<Pattern> {
-    let mut result = Pattern::contiguous(dims);
-    if let Ok(pattern) = &result
-        && pattern.numel() != len
-    {
-        result = Err(error!(
-            Shape,
-            "{} needs {} elements, not {}",
-            dims,
-            pattern.numel(),
-            len
-        ));
-    }
-    result
-}
-
 impl<'c> Context<'c> {
     /// A read-only tensor over `data`, in C order, with no copy: weights or samples in flash, or in
     /// a mapped file.
@@ -241,7 +224,7 @@ impl<'c> Context<'c> {
 
     /// For a slice, which has no release callback.
     fn wrap_dense(&'c self, memory: Memory<'_>, dims: &[usize]) -> Result<Tensor<'c>> {
-        let pattern = filling(dims, memory.len);
+        let pattern = Pattern::for_slice(dims, memory.len);
         self.wrap_unowned(&memory, in_place(&pattern)?)
     }
 

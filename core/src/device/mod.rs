@@ -16,7 +16,7 @@ use crate::storage::AddressSpace;
 use crate::{Result, error};
 
 /// Whether a device ran a task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Outcome {
     /// The output is written, or will be before anything reads it.
@@ -27,7 +27,7 @@ pub enum Outcome {
 }
 
 /// Which way [`Device::transfer`] copies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Direction {
     /// From host memory into the device's.

@@ -140,6 +140,24 @@ impl Error {
     }
 }
 
+/// Runs `f`, and reports any error from it as one [during](Error::during) `operation`.
+///
+/// ```
+/// use demitasse::{Result, Tensor, error::named};
+///
+/// fn trace<'c>(x: &Tensor<'c>) -> Result<Tensor<'c>> {
+///     named(&"trace", || x.diagonal(0, 1)?.sum_all())
+/// }
+///
+/// let vector = demitasse::context().ones([3])?;
+/// assert_eq!(trace(&vector).unwrap_err().operation(), Some("trace"));
+/// # Ok::<(), demitasse::Error>(())
+/// ```
+#[inline]
+pub fn named<T>(operation: &'static &'static str, f: impl FnOnce() -> Result<T>) -> Result<T> {
+    f().map_err(|error| error.during(operation))
+}
+
 /// Lends a large value to `?` where it lies. Moving it out would cost firmware a few copies.
 #[inline(always)]
 pub(crate) const fn in_place<T>(result: &Result<T>) -> Result<&T> {

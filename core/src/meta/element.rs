@@ -15,6 +15,14 @@ pub enum Scalar {
     Int(i64),
 }
 
+/// A dim or a count serves as a number too, as in `total.div(x.numel())`.
+impl From<usize> for Scalar {
+    #[inline]
+    fn from(count: usize) -> Self {
+        i64::try_from(count).map_or(Self::Float(count as f64), Self::Int)
+    }
+}
+
 mod sealed {
     pub trait Sealed {}
 }

@@ -1,5 +1,7 @@
 //! What describes a tensor apart from its data: its pattern, dtype and device.
 
+#![forbid(unsafe_code)]
+
 mod dtype;
 mod element;
 
@@ -9,7 +11,7 @@ pub use element::{Element, Scalar};
 use crate::pattern::Pattern;
 
 /// One of a context's devices. The device that the context was made with is [`DeviceId::FIRST`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeviceId(pub(crate) u8);
 
 impl DeviceId {

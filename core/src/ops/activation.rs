@@ -3,8 +3,9 @@
 //! A gradient kernel takes the output's gradient, and the input or the output. It is linear in the
 //! first, so it is its own rule for that; the rule for the second gives the higher derivatives.
 
-use super::operand::map;
+use super::elementwise::map;
 use super::unary::{INPUT, OUTPUT, methods};
+use crate::error::named;
 use crate::kernels::maps::{NORMAL_PEAK, SOFTPLUS_THRESHOLD, integer_limits};
 use crate::meta::Scalar;
 use crate::{Backprop, Operation, Result, Saves, Tensor};
@@ -156,11 +157,16 @@ impl Tensor<'_> {
     /// The gradient flows where the value was within the limits.
     #[doc(alias = "clip")]
     pub fn clamp(&self, min: impl Into<Scalar>, max: impl Into<Scalar>) -> Result<Self> {
-        let limits = [
-            self.as_element(&CLAMP, min.into())?,
-            self.as_element(&CLAMP, max.into())?,
-        ];
-        self.map_with(&CLAMP, &limits)
+        self.map_with(&CLAMP, &self.limits(min.into(), max.into())?)
+    }
+
+    /// [`clamp`](Self::clamp) in place.
+    #[doc(alias = "clamp_")]
+    pub fn clamp_assign(&self, min: impl Into<Scalar>, max: impl Into<Scalar>) -> Result {
+        named(&"clamp_assign", || {
+            let params = self.params_for(&CLAMP, &self.limits(min.into(), max.into())?)?;
+            CLAMP.call(&[self]).params(params).write(self)
+        })
     }
 
     /// [`clamp`](Self::clamp) with no upper limit.
@@ -171,6 +177,10 @@ impl Tensor<'_> {
     /// [`clamp`](Self::clamp) with no lower limit.
     pub fn clamp_max(&self, max: impl Into<Scalar>) -> Result<Self> {
         self.clamp(self.extremes()[0], max)
+    }
+
+    fn limits(&self, min: Scalar, max: Scalar) -> Result<[Scalar; 2]> {
+        Ok([self.as_element(&CLAMP, min)?, self.as_element(&CLAMP, max)?])
     }
 
     fn extremes(&self) -> [Scalar; 2] {

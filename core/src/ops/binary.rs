@@ -1,8 +1,10 @@
 //! Arithmetic on two operands, into a new tensor or in place.
 
-use super::operand::{Side, TensorOrScalar, map};
+use super::elementwise::map;
+use super::operand::{Side, TensorOrScalar};
 use super::unary::{INPUT, NOTHING};
 use crate::device::Params;
+use crate::error::named;
 use crate::meta::Scalar;
 use crate::{Backprop, Operation, Result, Saves, Tensor};
 
@@ -172,8 +174,7 @@ impl<'c> Tensor<'c> {
 
     /// `number - self`.
     pub(super) fn subtracted_from(&self, number: impl Into<Scalar>) -> Result<Self> {
-        self.affine(-1, number)
-            .map_err(|error| error.during(&"sub"))
+        named(&"sub", || self.affine(-1, number))
     }
 
     /// `number / self`.
@@ -192,14 +193,12 @@ impl<'c> Tensor<'c> {
 
     /// [`pow`](Self::pow) with a number for the exponent.
     pub fn powf(&self, exponent: f64) -> Result<Self> {
-        self.pow(exponent).map_err(|error| error.during(&"powf"))
+        named(&"powf", || self.pow(exponent))
     }
 
     fn pow_scalar(&self, exponent: Scalar) -> Result<Self> {
         let operation = match exponent {
-            Scalar::Int(2) | Scalar::Float(2.0) => {
-                return self.square().map_err(|error| error.during(&"pow"));
-            }
+            Scalar::Int(2) | Scalar::Float(2.0) => return named(&"pow", || self.square()),
             Scalar::Float(0.5) => &POW_HALF,
             Scalar::Float(-0.5) => &POW_MINUS_HALF,
             _ => &POW_SCALAR,
@@ -263,9 +262,7 @@ impl<'c> Tensor<'c> {
         let name = &"div_assign";
         match other.side() {
             Side::Scalar(divisor) => {
-                let divisor = self
-                    .in_range(&DIV_SCALAR, divisor)
-                    .map_err(|error| error.during(name))?;
+                let divisor = named(name, || self.in_range(&DIV_SCALAR, divisor))?;
                 self.update(name, &DIV_SCALAR, Side::Scalar(divisor))
             }
             tensor => self.update(name, &DIV, tensor),
@@ -279,7 +276,7 @@ impl<'c> Tensor<'c> {
         operation: &'static Operation,
         other: Side<'_, 'c>,
     ) -> Result {
-        let write = || match other {
+        named(name, || match other {
             Side::Tensor(other) => {
                 self.check_fits(other)?;
                 operation.call(&[self, other]).write(self)
@@ -288,8 +285,7 @@ impl<'c> Tensor<'c> {
                 let params = self.params_for(operation, &[other])?;
                 operation.call(&[self]).params(params).write(self)
             }
-        };
-        write().map_err(|error| error.during(name))
+        })
     }
 
     /// `self = alpha·a / (sqrt(b) + eps) + beta·self` in one pass, for floats: the step of Adam,
@@ -303,19 +299,19 @@ impl<'c> Tensor<'c> {
     /// ```
     /// # let ctx = demitasse::context();
     /// let (weight, mean, square) = (ctx.ones([2])?, ctx.full([2], 3)?, ctx.full([2], 4)?);
-    /// weight.add_over_sqrt(&mean, &square, 1.0, -0.25, 1.0)?;
+    /// weight.add_over_sqrt(&mean, &square, -0.25, 1.0, 1.0)?;
     /// assert_eq!(weight.to_array::<f32, 2>()?, [0.75; 2]);
     /// # Ok::<(), demitasse::Error>(())
     /// ```
     #[doc(alias = "addcdiv_", alias = "add_quotient")]
-    pub fn add_over_sqrt(&self, a: &Self, b: &Self, eps: f64, alpha: f64, beta: f64) -> Result {
+    pub fn add_over_sqrt(&self, a: &Self, b: &Self, alpha: f64, beta: f64, eps: f64) -> Result {
         let params = Params::NONE
             .with_float(0, alpha)
             .with_float(1, beta)
             .with_float(2, eps);
-        self.check_fits(a)
-            .and_then(|()| self.check_fits(b))
-            .map_err(|error| error.during(&"add_over_sqrt"))?;
+        named(&"add_over_sqrt", || {
+            self.check_fits(a).and(self.check_fits(b))
+        })?;
         // Old values that are not read must not keep their history, so `a` stands in for them.
         let old = if beta == 0.0 { a } else { self };
         ADD_OVER_SQRT.call(&[a, b, old]).params(params).write(self)

@@ -1,7 +1,9 @@
 //! Comparisons, which give bools.
 
-use super::operand::{Side, TensorOrScalar, map, rounded};
+use super::elementwise::{map, rounded};
+use super::operand::{Side, TensorOrScalar};
 use crate::device::{Kind, Map};
+use crate::error::named;
 use crate::kernels::maps::integer_limits;
 use crate::meta::{DType, Element, Scalar};
 use crate::{Operation, Result, Tensor};
@@ -118,17 +120,14 @@ impl<'c> Tensor<'c> {
     fn compare_with_number(&self, comparison: &'static Operation, number: Scalar) -> Result<Self> {
         let (operation, value) = restate(comparison, number, self.dtype());
         let params = self.params_for(comparison, &[value])?;
-        let result = operation
-            .call(&[self])
-            .params(params)
-            .dtype(DType::Bool)
-            .broadcast();
-        result.map_err(|error| error.during(&comparison.routine.name))
+        let inputs = [self];
+        let call = operation.call(&inputs).params(params).dtype(DType::Bool);
+        named(&comparison.routine.name, || call.broadcast())
     }
 
     /// Where the value is NaN, as bools.
     pub fn isnan(&self) -> Result<Self> {
-        self.ne(self).map_err(|error| error.during(&"isnan"))
+        named(&"isnan", || self.ne(self))
     }
 
     /// Where the value is ±∞, as bools.

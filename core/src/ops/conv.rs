@@ -4,6 +4,7 @@
 use super::window::{PerAxis, Windows, pair};
 use crate::context::Accepts;
 use crate::device::{Geometry, Kind, Window};
+use crate::error::named;
 use crate::kernels::conv::conv;
 use crate::{Backprop, Operation, Result, Rule, Saves, Tensor, error};
 
@@ -135,8 +136,7 @@ impl Tensor<'_> {
         bias: Option<&Self>,
         options: ConvOptions<1>,
     ) -> Result<Self> {
-        self.conv(weight, bias, &options)
-            .map_err(|error| error.during(&"conv1d"))
+        named(&"conv1d", || self.conv(weight, bias, &options))
     }
 
     /// As [`conv1d`](Self::conv1d), with a height and a width in place of each length.
@@ -157,8 +157,7 @@ impl Tensor<'_> {
         bias: Option<&Self>,
         options: ConvOptions<2>,
     ) -> Result<Self> {
-        self.conv(weight, bias, &options)
-            .map_err(|error| error.during(&"conv2d"))
+        named(&"conv2d", || self.conv(weight, bias, &options))
     }
 
     fn conv<const N: usize>(

@@ -2,6 +2,7 @@
 
 use crate::context::Accepts;
 use crate::device::{Kind, Map, Params};
+use crate::error::named;
 use crate::kernels::generate;
 use crate::kernels::maps::integer_limits;
 use crate::meta::{DType, Element, Scalar};
@@ -16,9 +17,9 @@ pub(super) fn initialised<'c>(
     tensor: Result<Tensor<'c>>,
     initialise: impl FnOnce(&Tensor<'c>) -> Result,
 ) -> Result<Tensor<'c>> {
-    tensor
-        .and_then(|tensor| initialise(&tensor).map(|()| tensor))
-        .map_err(|error| error.during(name))
+    named(name, || {
+        tensor.and_then(|tensor| initialise(&tensor).map(|()| tensor))
+    })
 }
 
 impl<'c> Context<'c> {
@@ -70,8 +71,9 @@ impl<'c> Context<'c> {
         end: impl Into<Scalar>,
         step: impl Into<Scalar>,
     ) -> Result<Tensor<'c>> {
-        self.range(start.into(), end.into(), step.into())
-            .map_err(|error| error.during(&"arange"))
+        named(&"arange", || {
+            self.range(start.into(), end.into(), step.into())
+        })
     }
 
     fn range(&'c self, start: Scalar, end: Scalar, step: Scalar) -> Result<Tensor<'c>> {
@@ -126,6 +128,21 @@ fn check_holds(dtype: DType, value: i128) -> Result {
 }
 
 impl Tensor<'_> {
+    /// Lazy [zeros](Context::zeros) with this tensor's dtype and device, whatever the defaults are.
+    ///
+    /// ```
+    /// # let ctx = demitasse::context();
+    /// let counts = ctx.from_slice(&[7], [1])?.new_zeros([2])?;
+    /// assert_eq!(counts.to_array::<i32, 2>()?, [0, 0]);
+    /// # Ok::<(), demitasse::Error>(())
+    /// ```
+    pub fn new_zeros(&self, dims: impl AsRef<[usize]>) -> Result<Self> {
+        let ctx = self.context();
+        named(&"new_zeros", || {
+            ctx.with_defaults((self.dtype(), self.device()), || ctx.zeros(dims))
+        })
+    }
+
     /// As [`zeros_like`](Self::zeros_like), with `value` everywhere.
     pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Self> {
         initialised(&"full_like", self.zeros_like(), |tensor| tensor.fill(value))

@@ -3,7 +3,7 @@
 use core::fmt::{self, Write};
 use core::ops::Deref;
 
-use super::operand::rounded;
+use super::elementwise::rounded;
 use crate::Result;
 use crate::meta::{DType, Element, Scalar};
 

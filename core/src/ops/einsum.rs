@@ -1,7 +1,8 @@
 //! Einstein summation: `add_product` on views that give each label one axis.
 
+use crate::error::named;
 use crate::pattern::{MAX_AXES, Pattern};
-use crate::{Error, ErrorKind, Result, Tensor, TensorMeta, error};
+use crate::{Error, ErrorKind, Result, Tensor, error};
 
 /// A label is a place in this text. The first six stand for the axes of `...`, so rising labels are
 /// in the order of an implicit output.
@@ -33,7 +34,7 @@ impl Tensor<'_> {
     /// # Ok::<(), demitasse::Error>(())
     /// ```
     pub fn einsum(&self, equation: &str, other: &Self) -> Result<Self> {
-        evaluate(equation, self, other).map_err(|error| error.during(&"einsum"))
+        named(&"einsum", || evaluate(equation, self, other))
     }
 }
 
@@ -278,9 +279,7 @@ impl<'c> Term<'c> {
     /// A new term of this dtype and device, with at most six labels.
     fn zeros(&self, labels: Labels, dims: &Dims) -> Result<Self> {
         let dims = labels.list.map(|label| dims.0[usize::from(label)]);
-        let pattern = Pattern::contiguous(&dims[..labels.len])?;
-        let meta = TensorMeta::new(pattern, self.tensor.dtype(), self.tensor.device());
-        let tensor = self.tensor.context().zeros_from_meta(&meta)?;
+        let tensor = self.tensor.new_zeros(&dims[..labels.len])?;
         Ok(Self { tensor, labels })
     }
 

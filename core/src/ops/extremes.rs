@@ -1,7 +1,8 @@
 //! The greatest and least elements and their positions, and `any` and `all`.
 
-use super::lanes::{Axes, named, on_any, wide};
+use super::lanes::{Axes, on_any, wide};
 use crate::device::Lane;
+use crate::error::named;
 use crate::kernels::lane::reduce;
 use crate::{Backprop, DType, Operation, Result, Saves, Tensor, error};
 
@@ -50,7 +51,7 @@ impl Tensor<'_> {
     /// # let ctx = demitasse::context();
     /// let x = ctx.from_slice(&[1, 9, 3, 7, 5, 7], [2, 3])?;
     /// assert_eq!(x.max([1], false)?.to_array::<i32, 2>()?, [9, 7]);
-    /// assert_eq!(x.argmax(1)?.to_array::<i32, 2>()?, [1, 0]);
+    /// assert_eq!(x.argmax(1, false)?.to_array::<i32, 2>()?, [1, 0]);
     /// # Ok::<(), demitasse::Error>(())
     /// ```
     #[doc(alias = "amax")]
@@ -75,14 +76,14 @@ impl Tensor<'_> {
     }
 
     /// The position along `axis` of the first NaN, or else of the first greatest element. The
-    /// result is i32, without that axis.
-    pub fn argmax(&self, axis: isize) -> Result<Self> {
-        self.position_along(&ARGMAX, axis)
+    /// result is i32, and that axis stays with dim 1 if `keep` is set.
+    pub fn argmax(&self, axis: isize, keep: bool) -> Result<Self> {
+        self.position_along(&ARGMAX, axis, keep)
     }
 
     /// As [`argmax`](Self::argmax), for the least element.
-    pub fn argmin(&self, axis: isize) -> Result<Self> {
-        self.position_along(&ARGMIN, axis)
+    pub fn argmin(&self, axis: isize, keep: bool) -> Result<Self> {
+        self.position_along(&ARGMIN, axis, keep)
     }
 
     /// Whether some element over `axes` is not zero. They stay with dim 1 if `keep` is set.
@@ -95,7 +96,12 @@ impl Tensor<'_> {
         self.select_over(&ALL, axes.as_ref(), keep, DType::Bool)
     }
 
-    fn position_along(&self, operation: &'static Operation, axis: isize) -> Result<Self> {
+    fn position_along(
+        &self,
+        operation: &'static Operation,
+        axis: isize,
+        keep: bool,
+    ) -> Result<Self> {
         if self
             .dim(axis)
             .is_ok_and(|dim| i32::try_from(dim - 1).is_err())
@@ -108,7 +114,7 @@ impl Tensor<'_> {
             );
             return Err(error.during(&operation.routine.name));
         }
-        self.select_over(operation, &[axis], false, DType::I32)
+        self.select_over(operation, &[axis], keep, DType::I32)
     }
 
     fn select_over(

@@ -2,6 +2,7 @@
 //! and those two are each other's gradients.
 
 use crate::device::{Index, Kind, Params};
+use crate::error::named;
 use crate::kernels::index::{gather, scatter_add};
 use crate::pattern::{MAX_AXES, Pattern};
 use crate::{Operation, Result, Saves, Tensor, error};
@@ -72,13 +73,12 @@ impl Tensor<'_> {
     /// # Ok::<(), demitasse::Error>(())
     /// ```
     pub fn index_select(&self, axis: isize, index: &Self) -> Result<Self> {
-        let select = || {
+        named(&"index_select", || {
             let slot = Slot::of(self, axis)?;
             let spread = index.spread_along(slot)?;
             let rank = self.rank().max(usize::from(index.numel() > 1));
             self.gathered(slot, &spread, &slot.resized(self, index.numel()), rank)
-        };
-        select().map_err(|error| error.during(&"index_select"))
+        })
     }
 
     /// The rows of this `[count, width]` table that `indexes` names. The result has the dims of
@@ -91,7 +91,7 @@ impl Tensor<'_> {
     /// # Ok::<(), demitasse::Error>(())
     /// ```
     pub fn embedding(&self, indexes: &Self) -> Result<Self> {
-        let look_up = || {
+        named(&"embedding", || {
             let &[_, width] = self.dims() else {
                 return Err(error!(Shape, "the table {} must have 2 axes", self.dims()));
             };
@@ -99,8 +99,7 @@ impl Tensor<'_> {
             let column = indexes.unsqueeze(-1)?;
             let dims = Slot(MAX_AXES - 1).resized(&column, width);
             self.gathered(Slot(MAX_AXES - 2), &column, &dims, column.rank())
-        };
-        look_up().map_err(|error| error.during(&"embedding"))
+        })
     }
 
     /// A tensor with the dims of `index`, whose element `[i, j]` is `self[i, index[i, j]]` for axis 1,
@@ -114,12 +113,11 @@ impl Tensor<'_> {
     /// # Ok::<(), demitasse::Error>(())
     /// ```
     pub fn gather(&self, axis: isize, index: &Self) -> Result<Self> {
-        let gather = || {
+        named(&"gather", || {
             let slot = Slot::of(self, axis)?;
             let table = self.part_under(index, Some(slot))?;
             table.gathered(slot, index, index.pattern().padded_dims(), index.rank())
-        };
-        gather().map_err(|error| error.during(&"gather"))
+        })
     }
 
     /// A copy of this tensor, with each element of `source` added where [`gather`](Self::gather)
@@ -134,20 +132,19 @@ impl Tensor<'_> {
     /// # Ok::<(), demitasse::Error>(())
     /// ```
     pub fn scatter_add(&self, axis: isize, index: &Self, source: &Self) -> Result<Self> {
-        let scatter = || {
+        named(&"scatter_add", || {
             let (slot, values) = (Slot::of(self, axis)?, source.part_under(index, None)?);
             let sum = self.copy()?;
             sum.part_under(index, Some(slot))?
                 .add_scattered(slot, index, &values)?;
             Ok(sum)
-        };
-        scatter().map_err(|error: crate::Error| error.during(&"scatter_add"))
+        })
     }
 
     /// A copy of this tensor, with each slice of `source` added where
     /// [`index_select`](Self::index_select) would have read it. Repeated indexes add up.
     pub fn index_add(&self, axis: isize, index: &Self, source: &Self) -> Result<Self> {
-        let add = || {
+        named(&"index_add", || {
             let slot = Slot::of(self, axis)?;
             let spread = index.spread_along(slot)?;
             if source.rank().max(1) != self.rank().max(1)
@@ -165,8 +162,7 @@ impl Tensor<'_> {
             let sum = self.copy()?;
             sum.add_scattered(slot, &spread, source)?;
             Ok(sum)
-        };
-        add().map_err(|error| error.during(&"index_add"))
+        })
     }
 
     fn gathered(

@@ -3,6 +3,7 @@
 
 use core::borrow::Borrow;
 
+use crate::error::named;
 use crate::pattern::{MAX_AXES, Pattern};
 use crate::{Result, Tensor, error};
 
@@ -21,14 +22,14 @@ impl<'c> Tensor<'c> {
     #[doc(alias = "cat")]
     pub fn concat(tensors: &[impl Borrow<Self>], axis: isize) -> Result<Self> {
         let nth = |place: usize| tensors.get(place).map(Borrow::borrow);
-        join(&nth, axis, false).map_err(|error| error.during(&"concat"))
+        named(&"concat", || join(&nth, axis, false))
     }
 
     /// Joins tensors of the same dims, or references to them, along a new axis, which is `axis` in
     /// the result.
     pub fn stack(tensors: &[impl Borrow<Self>], axis: isize) -> Result<Self> {
         let nth = |place: usize| tensors.get(place).map(Borrow::borrow);
-        join(&nth, axis, true).map_err(|error| error.during(&"stack"))
+        named(&"stack", || join(&nth, axis, true))
     }
 
     /// A copy with zeros before and after its elements along an axis.
@@ -40,7 +41,7 @@ impl<'c> Tensor<'c> {
     /// # Ok::<(), demitasse::Error>(())
     /// ```
     pub fn pad(&self, axis: isize, before: usize, after: usize) -> Result<Self> {
-        let pad = || {
+        named(&"pad", || {
             let dim = self.dim(axis)?;
             let Some(len) = dim
                 .checked_add(before)
@@ -60,8 +61,7 @@ impl<'c> Tensor<'c> {
                 }
                 whole.narrow(axis, before, dim)?.assign(self)
             })
-        };
-        pad().map_err(|error| error.during(&"pad"))
+        })
     }
 }
 

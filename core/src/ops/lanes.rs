@@ -28,12 +28,6 @@ pub(super) const fn gradient(
     on_floats(name, lane, kernel).in_place(1 << addend)
 }
 
-/// Runs `f`, and names its error.
-#[inline]
-pub(super) fn named<T>(name: &'static &'static str, f: impl FnOnce() -> Result<T>) -> Result<T> {
-    f().map_err(|error| error.during(name))
-}
-
 /// The dtype that kernels compute in.
 pub(super) fn wide(dtype: DType) -> DType {
     match dtype {

@@ -1,6 +1,8 @@
 //! Operations on bits and truths, and choosing by a mask.
 
-use super::operand::{Side, TensorOrScalar, map};
+use super::elementwise::map;
+use super::operand::{Side, TensorOrScalar};
+use crate::error::named;
 use crate::meta::{DType, Scalar};
 use crate::{Operation, Result, Saves, Tensor, error};
 
@@ -71,7 +73,7 @@ impl<'c> Tensor<'c> {
 
     /// Where the value is zero or false, as bools.
     pub fn logical_not(&self) -> Result<Self> {
-        self.eq(0).map_err(|error| error.during(&"logical_not"))
+        named(&"logical_not", || self.eq(0))
     }
 
     fn on_truths(
@@ -80,11 +82,10 @@ impl<'c> Tensor<'c> {
         operation: &'static Operation,
         other: &Self,
     ) -> Result<Self> {
-        let run = || {
+        named(name, || {
             self.cast(DType::Bool)?
                 .zip(operation, &other.cast(DType::Bool)?)
-        };
-        run().map_err(|error| error.during(name))
+        })
     }
 
     /// `a` where this bool tensor is true and `b` elsewhere, all broadcast together. Two numbers
@@ -102,8 +103,7 @@ impl<'c> Tensor<'c> {
         a: impl TensorOrScalar<'c>,
         b: impl TensorOrScalar<'c>,
     ) -> Result<Self> {
-        self.choose(a.side(), b.side())
-            .map_err(|error| error.during(&"where_cond"))
+        named(&"where_cond", || self.choose(a.side(), b.side()))
     }
 
     fn choose(&self, a: Side<'_, 'c>, b: Side<'_, 'c>) -> Result<Self> {
@@ -121,8 +121,9 @@ impl<'c> Tensor<'c> {
 
     /// A copy with `value` wherever the bool tensor `mask` is true, the two broadcast together.
     pub fn masked_fill(&self, mask: &Self, value: impl Into<Scalar>) -> Result<Self> {
-        self.mix(&MASKED_FILL, mask, value.into())
-            .map_err(|error| error.during(&"masked_fill"))
+        named(&"masked_fill", || {
+            self.mix(&MASKED_FILL, mask, value.into())
+        })
     }
 
     fn mix(&self, operation: &'static Operation, mask: &Self, value: Scalar) -> Result<Self> {

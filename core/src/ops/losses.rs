@@ -1,8 +1,9 @@
 //! Losses. Each gives the mean over its input, with no axes.
 
-use super::lanes::{Axes, add_fused, gradient, is_recorded, named, on_floats, reciprocal};
+use super::lanes::{Axes, add_fused, gradient, is_recorded, on_floats, reciprocal};
 use super::softmax::add_softmax_gradient;
 use crate::device::Lane;
+use crate::error::named;
 use crate::kernels::lane::{classes, loss};
 use crate::pattern::Pattern;
 use crate::{Backprop, Operation, Result, Saves, Tensor, error};

@@ -2,7 +2,7 @@
 
 use crate::context::Accepts;
 use crate::device::{Kind, Params};
-use crate::error::in_place;
+use crate::error::{in_place, named};
 use crate::kernels::contract::contract;
 use crate::pattern::{MAX_AXES, Pattern};
 use crate::primitives::Weights;
@@ -68,7 +68,7 @@ impl Tensor<'_> {
     /// ```
     #[doc(alias = "mm", alias = "bmm", alias = "mv", alias = "dot")]
     pub fn matmul(&self, other: &Self) -> Result<Self> {
-        multiply(self, other).map_err(|error| error.during(&"matmul"))
+        named(&"matmul", || multiply(self, other))
     }
 
     /// `self·weightᵀ + bias`, for `self` of `[.., inputs]` and `weight` of `[outputs, inputs]`.
@@ -86,7 +86,7 @@ impl Tensor<'_> {
     /// ```
     #[doc(alias = "addmm")]
     pub fn linear(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
-        apply_linear(self, weight, bias).map_err(|error| error.during(&"linear"))
+        named(&"linear", || apply_linear(self, weight, bias))
     }
 }
 

@@ -2,33 +2,31 @@
 
 #![forbid(unsafe_code)]
 
-mod einsum;
-mod matmul;
-
 mod activation;
 mod binary;
 mod compare;
+mod conv;
 mod creation;
 mod digits;
 mod display;
-mod logic;
-mod operand;
-mod operators;
-mod random;
-mod unary;
-
+mod einsum;
+mod elementwise;
 mod extremes;
-mod lanes;
-mod losses;
-mod norms;
-mod softmax;
-mod sums;
-mod variance;
-
-mod conv;
 mod index;
 mod join;
+mod lanes;
+mod logic;
+mod losses;
+mod matmul;
+mod norms;
+mod operand;
+mod operators;
 mod pool;
+mod random;
+mod softmax;
+mod sums;
+mod unary;
+mod variance;
 mod window;
 
 pub use conv::ConvOptions;

@@ -1,8 +1,9 @@
 //! Layer norm and batch norm: one operation, on different axes.
 
-use super::lanes::{Axes, add_fused, gradient, is_recorded, named, on_floats, wide};
+use super::lanes::{Axes, add_fused, gradient, is_recorded, on_floats, wide};
 use super::variance::VAR;
 use crate::device::Lane;
+use crate::error::named;
 use crate::kernels::lane::moments;
 use crate::pattern::MAX_AXES;
 use crate::primitives::{ADD_PRODUCT, Weights};
@@ -113,58 +114,67 @@ fn weight_rule(step: &Backprop<'_, '_>) -> Result {
     )
 }
 
-impl<'c> Tensor<'c> {
-    /// Gives the last axes, those with the dims of `weight`, mean 0 and variance 1; then multiplies
-    /// by `weight` and adds `bias`, which may be `None`. `eps` is added to the variance.
+impl Tensor<'_> {
+    /// Gives the last axes, which have `dims`, mean 0 and variance 1; then multiplies by `weight`
+    /// and adds `bias`, which have those dims too. `eps` is added to the variance.
     ///
     /// ```
     /// # let ctx = demitasse::context();
     /// let x = ctx.from_slice(&[1.0f32, 3.0, 50.0, 10.0], [2, 2])?;
     /// let weight = ctx.from_slice(&[1.0f32, 2.0], [2])?;
-    /// assert_eq!(x.layer_norm(&weight, None, 0.0)?.to_array::<f32, 4>()?, [-1.0, 2.0, 1.0, -2.0]);
+    /// let y = x.layer_norm([2], Some(&weight), None, 0.0)?;
+    /// assert_eq!(y.to_array::<f32, 4>()?, [-1.0, 2.0, 1.0, -2.0]);
     /// # Ok::<(), demitasse::Error>(())
     /// ```
-    pub fn layer_norm<'a>(
+    pub fn layer_norm(
         &self,
-        weight: &Self,
-        bias: impl Into<Option<&'a Self>>,
+        dims: impl AsRef<[usize]>,
+        weight: Option<&Self>,
+        bias: Option<&Self>,
         eps: f64,
-    ) -> Result<Self>
-    where
-        'c: 'a,
-    {
+    ) -> Result<Self> {
+        let dims = dims.as_ref();
         named(&"layer_norm", || {
             check_eps(eps)?;
-            if weight.rank() == 0 || !self.dims().ends_with(weight.dims()) {
+            if dims.is_empty() || !self.dims().ends_with(dims) {
                 return Err(error!(
                     Shape,
-                    "the weight's dims {} are not the last of {}",
-                    weight.dims(),
+                    "dims {} are not the last of {}",
+                    dims,
                     self.dims()
                 ));
             }
-            let axes = Axes((1 << weight.rank()) - 1);
-            match bias.into() {
-                None => axes.map(&NORMALIZE, &[self, weight], eps),
-                Some(bias) if bias.dims() == weight.dims() => {
-                    axes.map(&NORMALIZE, &[self, weight, bias], eps)
+            for (name, given) in [("weight", weight), ("bias", bias)] {
+                if let Some(given) = given.filter(|given| given.dims() != dims) {
+                    return Err(error!(
+                        Shape,
+                        "the {} {} must be {}",
+                        name,
+                        given.dims(),
+                        dims
+                    ));
                 }
-                Some(bias) => Err(error!(
-                    Shape,
-                    "weight {} and bias {} differ",
-                    weight.dims(),
-                    bias.dims()
-                )),
             }
+            let weight = self.weight_or_ones(weight, dims)?;
+            self.normalize(Axes((1 << dims.len()) - 1), &weight, bias, eps)
         })
     }
 
     /// Gives each channel of `[batch, channels, ...]` mean 0 and variance 1; then multiplies by
     /// `weight` and adds `bias`, which are `[channels]`. `eps` is added to the variance.
-    pub fn batch_norm(&self, weight: &Self, bias: &Self, eps: f64) -> Result<Self> {
+    ///
+    /// ```
+    /// # let ctx = demitasse::context();
+    /// let x = ctx.from_slice(&[1.0f32, 50.0, 3.0, 10.0], [2, 2])?;
+    /// assert_eq!(x.batch_norm(None, None, 0.0)?.to_array::<f32, 4>()?, [-1.0, 1.0, 1.0, -1.0]);
+    /// # Ok::<(), demitasse::Error>(())
+    /// ```
+    pub fn batch_norm(&self, weight: Option<&Self>, bias: Option<&Self>, eps: f64) -> Result<Self> {
         named(&"batch_norm", || {
             check_eps(eps)?;
-            let (weight, bias) = (self.per_channel(weight)?, self.per_channel(bias)?);
+            let channels = self.dims().get(1..2).unwrap_or_default();
+            let weight = self.per_channel(&self.weight_or_ones(weight, channels)?)?;
+            let bias = bias.map(|bias| self.per_channel(bias)).transpose()?;
             let axes = self.all_but_channels();
             if axes.lane_len(self) == 1 {
                 return Err(error!(
@@ -173,7 +183,7 @@ impl<'c> Tensor<'c> {
                     self.dims()
                 ));
             }
-            axes.map(&NORMALIZE, &[self, &weight, &bias], eps)
+            self.normalize(axes, &weight, bias.as_ref(), eps)
         })
     }
 
@@ -181,10 +191,10 @@ impl<'c> Tensor<'c> {
     /// `momentum` towards this batch's mean and unbiased variance. That write is not recorded.
     pub fn batch_norm_train(
         &self,
-        weight: &Self,
-        bias: &Self,
         running_mean: &Self,
         running_var: &Self,
+        weight: Option<&Self>,
+        bias: Option<&Self>,
         momentum: f64,
         eps: f64,
     ) -> Result<Self> {
@@ -219,10 +229,10 @@ impl<'c> Tensor<'c> {
     /// As [`batch_norm`](Self::batch_norm), with the running statistics in place of this batch's.
     pub fn batch_norm_eval(
         &self,
-        weight: &Self,
-        bias: &Self,
         running_mean: &Self,
         running_var: &Self,
+        weight: Option<&Self>,
+        bias: Option<&Self>,
         eps: f64,
     ) -> Result<Self> {
         named(&"batch_norm_eval", || {
@@ -230,17 +240,37 @@ impl<'c> Tensor<'c> {
             // The two terms below can cancel, which half precision could not afford.
             let dtype = wide(self.dtype());
             let widened = |values| self.per_channel(values)?.cast(dtype);
-            let scale = widened(running_var)?
-                .add(eps)?
-                .rsqrt()?
-                .mul(&widened(weight)?)?;
-            let shift = widened(bias)?.sub(&widened(running_mean)?.mul(&scale)?)?;
+            let mut scale = widened(running_var)?.add(eps)?.rsqrt()?;
+            if let Some(weight) = weight {
+                scale = scale.mul(&widened(weight)?)?;
+            }
+            let centre = widened(running_mean)?.mul(&scale)?;
+            let shift = match bias {
+                Some(bias) => widened(bias)?.sub(&centre)?,
+                None => centre.neg()?,
+            };
             ADD_PRODUCT
                 .call(&[&self.cast(dtype)?, &scale, &shift])
                 .params(Weights::adding(1.0).0)
                 .run(&self.pattern().to_contiguous())?
                 .cast(self.dtype())
         })
+    }
+
+    fn normalize(&self, axes: Axes, weight: &Self, bias: Option<&Self>, eps: f64) -> Result<Self> {
+        match bias {
+            Some(bias) => axes.map(&NORMALIZE, &[self, weight, bias], eps),
+            None => axes.map(&NORMALIZE, &[self, weight], eps),
+        }
+    }
+
+    /// The weight if there is one, or else ones of `dims` that go with this tensor.
+    fn weight_or_ones(&self, weight: Option<&Self>, dims: &[usize]) -> Result<Self> {
+        if let Some(weight) = weight {
+            return Ok(weight.clone());
+        }
+        let ones = self.new_zeros(dims)?;
+        ones.fill(1).map(|()| ones)
     }
 
     /// `values`, one for each channel, as a view that broadcasts to this tensor.

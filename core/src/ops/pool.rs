@@ -3,6 +3,7 @@
 use super::window::{PerAxis, Windows, pair};
 use crate::context::Accepts;
 use crate::device::{Geometry, Kind, Window};
+use crate::error::named;
 use crate::kernels::pool::{avg_pool, avg_pool_gradient, max_pool, max_pool_gradient};
 use crate::{Backprop, Operation, Result, Saves, Tensor};
 
@@ -84,8 +85,9 @@ impl Tensor<'_> {
         kernel: impl Into<PerAxis<2>>,
         stride: impl Into<PerAxis<2>>,
     ) -> Result<Self> {
-        self.pool(&MAX_POOL, &kernel.into().0, &stride.into().0)
-            .map_err(|error| error.during(&"max_pool2d"))
+        named(&"max_pool2d", || {
+            self.pool(&MAX_POOL, &kernel.into().0, &stride.into().0)
+        })
     }
 
     /// The mean of each window, for the same windows as [`max_pool2d`](Self::max_pool2d). A mean of
@@ -95,20 +97,19 @@ impl Tensor<'_> {
         kernel: impl Into<PerAxis<2>>,
         stride: impl Into<PerAxis<2>>,
     ) -> Result<Self> {
-        self.pool(&AVG_POOL, &kernel.into().0, &stride.into().0)
-            .map_err(|error| error.during(&"avg_pool2d"))
+        named(&"avg_pool2d", || {
+            self.pool(&AVG_POOL, &kernel.into().0, &stride.into().0)
+        })
     }
 
     /// As [`max_pool2d`](Self::max_pool2d), on `[batch, channels, length]` or `[channels, length]`.
     pub fn max_pool1d(&self, kernel: usize, stride: usize) -> Result<Self> {
-        self.pool(&MAX_POOL, &[kernel], &[stride])
-            .map_err(|error| error.during(&"max_pool1d"))
+        named(&"max_pool1d", || self.pool(&MAX_POOL, &[kernel], &[stride]))
     }
 
     /// As [`avg_pool2d`](Self::avg_pool2d), on `[batch, channels, length]` or `[channels, length]`.
     pub fn avg_pool1d(&self, kernel: usize, stride: usize) -> Result<Self> {
-        self.pool(&AVG_POOL, &[kernel], &[stride])
-            .map_err(|error| error.during(&"avg_pool1d"))
+        named(&"avg_pool1d", || self.pool(&AVG_POOL, &[kernel], &[stride]))
     }
 
     fn pool(

@@ -1,10 +1,12 @@
-//! Random tensors, and dropout.
+//! Random tensors, dropout and sampling.
 
 use super::creation::initialised;
-use super::operand::rounded;
+use super::elementwise::rounded;
+use super::lanes::wide;
 use super::unary::NOTHING;
 use crate::context::Accepts;
 use crate::device::{Kind, Map, Params, Task};
+use crate::error::named;
 use crate::kernels::generate;
 use crate::meta::{DType, Element};
 use crate::{Context, Operation, Result, Rng, Tensor, error};
@@ -129,6 +131,48 @@ impl Tensor<'_> {
         let params = Params::NONE.with_float(0, first).with_float(1, second);
         keyed(rng, params, |params| {
             distribution.call(&[]).params(params).write(self)
+        })
+    }
+
+    /// Draws one position along the last axis, with a chance in proportion to the float there. The
+    /// result is i32, and that axis has dim 1 in it.
+    ///
+    /// The weights need not add up to 1. They must be finite, none may be negative, and each row
+    /// needs one above 0.
+    ///
+    /// ```
+    /// # let ctx = demitasse::context();
+    /// let weights = ctx.from_slice(&[0.0f32, 0.0, 3.0, 0.5, 0.0, 0.0], [2, 3])?;
+    /// let drawn = weights.multinomial(&mut demitasse::Rng::new(1))?;
+    /// assert_eq!(drawn.to_array::<i32, 2>()?, [2, 0]);
+    /// # Ok::<(), demitasse::Error>(())
+    /// ```
+    #[doc(alias = "sample", alias = "Categorical")]
+    pub fn multinomial(&self, rng: &mut Rng) -> Result<Self> {
+        named(&"multinomial", || {
+            if !self.dtype().is_float() {
+                return Err(error!(
+                    DType,
+                    "not defined for {}: cast first",
+                    self.dtype()
+                ));
+            }
+            let logs = self.detach()?.cast(wide(self.dtype()))?.log()?;
+            let is_bad = logs.max([-1], false)?.isfinite()?.logical_not()?;
+            if is_bad.any([], false)?.item()? {
+                return Err(error!(
+                    Argument,
+                    "weights must be finite and not negative, with one above 0 in each row"
+                ));
+            }
+            // Gumbel's noise picks the winner with no running sum, whose rounding could give a
+            // weight of 0 a chance. It is finite because no draw is 0 or 1.
+            let (noise, mut advanced) = (logs.zeros_like()?, rng.clone());
+            noise.fill_uniform(0.0, 1.0, &mut advanced)?;
+            let noise = noise.clamp_min(f32::MIN_POSITIVE)?.log()?.neg()?.log()?;
+            let drawn = logs.sub(&noise)?.argmax(-1, true)?;
+            *rng = advanced;
+            Ok(drawn)
         })
     }
 

@@ -1,7 +1,8 @@
 //! Softmax, its logarithm, and `logsumexp`.
 
-use super::lanes::{Axes, add_fused, gradient, is_recorded, named, on_floats};
+use super::lanes::{Axes, add_fused, gradient, is_recorded, on_floats};
 use crate::device::Lane;
+use crate::error::named;
 use crate::kernels::lane::softmax as kernels;
 use crate::primitives::{ADD_PRODUCT, Weights};
 use crate::{Backprop, Operation, Result, Saves, Tensor};

@@ -1,7 +1,8 @@
 //! Sums, means and running sums.
 
-use super::lanes::{Axes, named, on_any, reciprocal, wide};
+use super::lanes::{Axes, on_any, reciprocal, wide};
 use crate::device::{Lane, Params};
+use crate::error::named;
 use crate::kernels::lane::reduce;
 use crate::meta::Scalar;
 use crate::primitives::ADD_TO;

@@ -3,7 +3,8 @@
 use core::f64::consts::FRAC_2_SQRT_PI;
 
 use super::binary::DIV;
-use super::operand::map;
+use super::elementwise::map;
+use crate::error::named;
 use crate::meta::{DType, Scalar};
 use crate::{Operation, Result, Saves, Tensor};
 
@@ -134,8 +135,7 @@ impl Tensor<'_> {
 
     fn whole(&self, rounding: &'static Operation) -> Result<Self> {
         if self.dtype().is_integer() {
-            self.copy()
-                .map_err(|error| error.during(&rounding.routine.name))
+            named(&rounding.routine.name, || self.copy())
         } else {
             self.map(rounding)
         }

@@ -1,7 +1,8 @@
 //! Variance and standard deviation.
 
-use super::lanes::{Axes, named, on_floats};
+use super::lanes::{Axes, on_floats};
 use crate::device::Lane;
+use crate::error::named;
 use crate::kernels::lane::moments;
 use crate::{Backprop, Operation, Result, Saves, Tensor};
 

@@ -1,6 +1,6 @@
 //! Word-sized arithmetic that has no path to a panic.
 
-/// The greatest memory index that rule 4 allows.
+/// The greatest memory index that a pattern may have.
 pub(super) const LAST_INDEX: usize = isize::MAX as usize;
 
 /// The most elements that a pattern can have.

@@ -1,4 +1,4 @@
-//! Constructors, which check the four rules.
+//! Constructors, which check the rules that [`Pattern`] lists.
 
 use super::arithmetic::{LAST_INDEX, MOST_ELEMENTS, times};
 use super::refusal::refuse;
@@ -95,6 +95,35 @@ impl Pattern {
         Self::contiguous_padded(&pad(dims), dims.len())
     }
 
+    /// The [contiguous](Self::contiguous) pattern of `dims` over a slice of `len` elements.
+    ///
+    /// # Errors
+    ///
+    /// As for `contiguous`, and `Shape` unless the dims fill the slice exactly.
+    ///
+    /// ```
+    /// use demitasse_core::pattern::Pattern;
+    ///
+    /// assert_eq!(Pattern::for_slice(&[2, 3], 6), Pattern::contiguous(&[2, 3]));
+    /// let error = Pattern::for_slice(&[2, 3], 7).unwrap_err();
+    /// assert_eq!(error.to_string(), "[2, 3] needs 6 elements, not 7");
+    /// ```
+    pub fn for_slice(dims: &[usize], len: usize) -> Result<Self> {
+        let mut result = Self::contiguous(dims);
+        if let Ok(pattern) = &result
+            && pattern.numel() != len
+        {
+            result = Err(error!(
+                Shape,
+                "{} needs {} elements, not {}",
+                dims,
+                pattern.numel(),
+                len
+            ));
+        }
+        result
+    }
+
     /// [`Self::contiguous`] of the last `rank` of `padded_dims`. The dims before them are ignored.
     #[inline]
     pub(crate) const fn contiguous_padded(
@@ -147,7 +176,7 @@ impl Pattern {
         })
     }
 
-    /// Rule 3, for any strides. Comparing every pair takes less code than sorting, and no longer.
+    /// For any strides. Comparing every pair takes less code than sorting, and no longer.
     pub(super) fn axes_nest(&self) -> bool {
         for outer in 0..MAX_AXES {
             if self.dims[outer] == 1 {
@@ -167,7 +196,7 @@ impl Pattern {
         true
     }
 
-    /// Rule 4, for any strides and offset.
+    /// Whether every memory index lies in `0..=isize::MAX`, for any strides and offset.
     fn indexes_fit(&self) -> bool {
         let (mut below, mut last) = (0usize, self.offset);
         for slot in 0..MAX_AXES {

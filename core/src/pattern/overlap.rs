@@ -12,8 +12,8 @@ use super::{MAX_AXES, Pattern};
 const WORK_LIMIT: usize = 60_000;
 
 /// Whether two patterns share a memory index.
-// Not `non_exhaustive`: a question has no fourth answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Overlap {
     /// They share none.
     No,

@@ -77,7 +77,7 @@ impl Rebaser {
             corner: view.offset,
             image: 0,
         };
-        // Elements of `to` keep rule 4, but they can interleave in a way that breaks rule 3.
+        // Elements of `to` are in range, but they can interleave so that the axes do not nest.
         if claim.prove(whole).is_none() || !claim.rebased.axes_nest() {
             let (dims, strides) = (view.dims(), view.strides());
             refuse!(

@@ -4,7 +4,6 @@
 
 use crate::context::custom::{check_dtype, memory_index, wrong_dtype};
 use crate::context::operation::Routine;
-use crate::context::outside::filling;
 use crate::context::records::Contents;
 use crate::device::{Direction, Operand, Params};
 use crate::meta::{DType, DeviceId, Element, Scalar};
@@ -51,7 +50,7 @@ impl<'c> Context<'c> {
         dims: &[usize],
         device: DeviceId,
     ) -> Result<Tensor<'c>> {
-        let pattern = filling(dims, data.len)?;
+        let pattern = Pattern::for_slice(dims, data.len)?;
         let tensor = self.new_dense(self.keep(&pattern)?, data.dtype, device)?;
         let region = &*tensor.0.region;
         let writing = self.begin_write(region, data.len)?;

@@ -126,9 +126,9 @@ fn layer_norm_and_batch_norm() {
         ];
         scene.differentiate(inputs, |[x, w, b]| {
             if by_layer {
-                x.layer_norm(w, b, 1e-3)
+                x.layer_norm(w.dims(), Some(w), Some(b), 1e-3)
             } else {
-                x.batch_norm(w, b, 1e-3)
+                x.batch_norm(Some(w), Some(b), 1e-3)
             }
         })
     });

@@ -129,9 +129,9 @@ fn writes_in_place_leave_the_gaps_alone() {
             _ => x.add_over_sqrt(
                 &other,
                 &scene.tensor(&dims)?,
-                1e-3,
                 -0.1,
                 scene.pick(&[0.0, 0.9]),
+                1e-3,
             ),
         }
     });

@@ -93,7 +93,7 @@ fn step<'c>(ctx: &'c Context<'c>, dtype: DType) -> Result<impl Fn() -> Result + 
         let logits = features
             .flatten(1, -1)?
             .linear(&w.t()?, Some(&bias))?
-            .layer_norm(&bias, &bias, 1e-3)?;
+            .layer_norm(bias.dims(), Some(&bias), Some(&bias), 1e-3)?;
         logits
             .t()?
             .softplus()?

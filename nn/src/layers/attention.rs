@@ -1,10 +1,11 @@
 //! Multi-head attention.
 
+use demitasse_core::error::named;
 use demitasse_core::{Context, Result, Tensor, error};
 
 use super::{Dropout, Linear, Mask};
+use crate::Module;
 use crate::init::{Init, parameter, uniform};
-use crate::{Module, named};
 
 /// Scaled dot-product attention in several heads, with projections before and after.
 ///
@@ -16,7 +17,7 @@ use crate::{Module, named};
 /// use demitasse::nn::{Mask, MultiheadAttention};
 ///
 /// let ctx = demitasse::context();
-/// let attention = MultiheadAttention::new(ctx, 16, 4, &mut Rng::new(0))?.batch_first();
+/// let attention = MultiheadAttention::new(ctx, 16, 4, &mut Rng::new(0))?.batch_first(true);
 /// let x = ctx.ones([2, 10, 16])?;
 /// assert_eq!(attention.forward(&x, &x, &x, Mask::CAUSAL)?.dims(), [2, 10, 16]);
 /// # Ok::<(), demitasse::Error>(())
@@ -105,10 +106,10 @@ impl<'c> MultiheadAttention<'c> {
         })
     }
 
-    /// Makes the inputs and the output `[batch, time, ..]`.
+    /// Whether the inputs and the output are `[batch, time, ..]`. They are not unless set.
     #[must_use]
-    pub fn batch_first(mut self) -> Self {
-        self.batch_first = true;
+    pub fn batch_first(mut self, batch_first: bool) -> Self {
+        self.batch_first = batch_first;
         self
     }
 

@@ -1,10 +1,10 @@
 //! One time step of a GRU or an LSTM.
 
+use demitasse_core::error::named;
 use demitasse_core::{Context, Result, Tensor, error};
 
-use super::zeros_beside;
+use crate::Module;
 use crate::init::{Init, uniform};
-use crate::{Module, named};
 
 pub(super) const GRU_GATES: usize = 3;
 pub(super) const LSTM_GATES: usize = 4;
@@ -84,6 +84,12 @@ impl<'c, const GATES: usize> RecurrentCell<'c, GATES> {
         hidden: usize,
         init: &mut impl Init,
     ) -> Result<Self> {
+        const {
+            assert!(
+                GATES == GRU_GATES || GATES == LSTM_GATES,
+                "a cell has three or four gates"
+            )
+        };
         let rows = hidden.saturating_mul(GATES);
         let mut draw = |dims: &[usize]| uniform(ctx, dims, (1.0, hidden), init);
         named(Self::NAME, || {
@@ -172,7 +178,7 @@ pub(super) fn first_state<'c, const PARTS: usize>(
     dims: &[usize],
 ) -> Result<[Tensor<'c>; PARTS]> {
     let Some(given) = given else {
-        let zeros = zeros_beside(x, dims)?;
+        let zeros = x.new_zeros(dims)?;
         return Ok(core::array::from_fn(|_| zeros.clone()));
     };
     match given.iter().find(|part| part.dims() != dims) {

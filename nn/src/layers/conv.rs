@@ -1,10 +1,11 @@
 //! Convolution layers.
 
+use demitasse_core::error::named;
 use demitasse_core::pattern::MAX_AXES;
 use demitasse_core::{Context, ConvOptions, PerAxis, Result, Tensor, error};
 
+use crate::Module;
 use crate::init::{Init, uniform};
-use crate::{Module, named};
 
 /// A convolution along `[batch, channels, length]`.
 ///

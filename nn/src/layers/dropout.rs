@@ -10,7 +10,7 @@ use crate::{Init, Mode, Module};
 /// does nothing. It has a generator of its own, so a seeded run repeats exactly.
 ///
 /// ```
-/// use demitasse::{Rng, nn::Dropout, prelude::*};
+/// use demitasse::{nn::Dropout, prelude::*};
 ///
 /// let x = demitasse::context().ones([64])?;
 /// let dropout = Dropout::new(0.5, &mut Rng::new(0))?;

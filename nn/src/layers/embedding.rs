@@ -1,9 +1,10 @@
 //! The embedding table.
 
+use demitasse_core::error::named;
 use demitasse_core::{Context, DType, Result, Tensor, error};
 
+use crate::Module;
 use crate::init::{Init, parameter};
-use crate::{Module, named};
 
 /// A table with a vector for each index.
 ///

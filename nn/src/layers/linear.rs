@@ -1,5 +1,6 @@
 //! The fully connected layer.
 
+use demitasse_core::error::named;
 use demitasse_core::{Context, Result, Tensor};
 
 use crate::Module;
@@ -32,9 +33,8 @@ impl<'c> Linear<'c> {
         outputs: usize,
         init: &mut impl Init,
     ) -> Result<Self> {
-        let mut draw = |dims: &[usize]| {
-            uniform(ctx, dims, (1.0, inputs), init).map_err(|error| error.during(&"Linear::new"))
-        };
+        let mut draw =
+            |dims: &[usize]| named(&"Linear::new", || uniform(ctx, dims, (1.0, inputs), init));
         Ok(Self {
             weight: draw(&[outputs, inputs])?,
             bias: Some(draw(&[outputs])?),

@@ -2,8 +2,6 @@
 
 use demitasse_core::{DType, Result, Tensor, error};
 
-use super::zeros_beside;
-
 /// Which keys each query may not see, for [`MultiheadAttention`](crate::MultiheadAttention).
 ///
 /// In a bool mask, true hides a key. A float mask is added to the scores. A query that is left with
@@ -90,7 +88,7 @@ impl<'a, 'c> Mask<'a, 'c> {
         let mut total = None;
         for mask in [future, attention, padding].into_iter().flatten() {
             let mask = mask?;
-            let so_far = total.map_or_else(|| zeros_beside(scores, &[]), Ok)?;
+            let so_far = total.map_or_else(|| scores.new_zeros([]), Ok)?;
             total = Some(match mask.dtype() {
                 DType::Bool => so_far.masked_fill(&mask, f64::NEG_INFINITY)?,
                 _ => so_far.add(&mask)?,

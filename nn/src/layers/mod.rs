@@ -10,8 +10,6 @@ mod mask;
 mod norm;
 mod recurrent;
 
-use demitasse_core::{Result, Tensor};
-
 pub use attention::MultiheadAttention;
 pub use cell::{GruCell, LstmCell, RecurrentCell};
 pub use conv::{Conv, Conv1d, Conv2d};
@@ -21,9 +19,3 @@ pub use linear::Linear;
 pub use mask::Mask;
 pub use norm::{BatchNorm, LayerNorm};
 pub use recurrent::{Gru, Lstm, Recurrent};
-
-/// Lazy zeros with the dtype and device of `other`, whatever the context's defaults are.
-fn zeros_beside<'c>(other: &Tensor<'c>, dims: &[usize]) -> Result<Tensor<'c>> {
-    let ctx = other.context();
-    ctx.with_defaults((other.dtype(), other.device()), || ctx.zeros(dims))
-}

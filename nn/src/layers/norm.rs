@@ -1,11 +1,11 @@
 //! Layer norm and batch norm.
 
+use demitasse_core::error::named;
 use demitasse_core::pattern::Pattern;
 use demitasse_core::{Context, DType, Result, Tensor};
 
-use super::zeros_beside;
 use crate::init::parameter;
-use crate::{Mode, Module, named};
+use crate::{Mode, Module};
 
 const EPS: f64 = 1e-5;
 
@@ -67,10 +67,8 @@ impl<'c> LayerNorm<'c> {
 
     /// See [`Tensor::layer_norm`].
     pub fn forward(&self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
-        named(&"layer_norm", || {
-            let weight = or_constant(&self.weight, 1, x, self.normalized.dims())?;
-            x.layer_norm(&weight, self.bias.as_ref(), self.eps)
-        })
+        let (weight, bias) = (self.weight.as_ref(), self.bias.as_ref());
+        x.layer_norm(self.normalized.dims(), weight, bias, self.eps)
     }
 }
 
@@ -152,29 +150,15 @@ impl<'c> BatchNorm<'c> {
     pub fn forward(&self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
         named(&"batch_norm", || {
             let (mean, var) = (&self.running_mean, &self.running_var);
-            let weight = or_constant(&self.weight, 1, mean, mean.dims())?;
-            let bias = or_constant(&self.bias, 0, mean, mean.dims())?;
+            let (weight, bias) = (self.weight.as_ref(), self.bias.as_ref());
             if !self.mode.is_training() {
-                return x.batch_norm_eval(&weight, &bias, mean, var, self.eps);
+                return x.batch_norm_eval(mean, var, weight, bias, self.eps);
             }
             let mut counter = self.num_batches_tracked.iter();
             counter.clone().try_for_each(Tensor::prepare_write)?;
-            let y = x.batch_norm_train(&weight, &bias, mean, var, self.momentum, self.eps)?;
+            let y = x.batch_norm_train(mean, var, weight, bias, self.momentum, self.eps)?;
             counter.try_for_each(|count| count.add_assign(1))?;
             Ok(y)
         })
-    }
-}
-
-/// A layer's tensor or, if it has none, a constant of `dims` that is like `other`.
-fn or_constant<'c>(
-    tensor: &Option<Tensor<'c>>,
-    value: i32,
-    other: &Tensor<'c>,
-    dims: &[usize],
-) -> Result<Tensor<'c>> {
-    match tensor {
-        Some(tensor) => Ok(tensor.clone()),
-        None => zeros_beside(other, dims)?.full_like(value),
     }
 }

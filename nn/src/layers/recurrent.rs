@@ -1,10 +1,11 @@
 //! GRUs and LSTMs over whole sequences, in layers and in both directions.
 
+use demitasse_core::error::named;
 use demitasse_core::{Context, Result, Tensor, error};
 
 use super::cell::{Advance, GRU_GATES, LSTM_GATES, advance_gru, advance_lstm, first_state};
-use super::{Dropout, RecurrentCell, zeros_beside};
-use crate::{Init, Module, Name, Visitor, VisitorMut, named};
+use super::{Dropout, RecurrentCell};
+use crate::{Init, Module, Name, Visitor, VisitorMut};
 
 /// Layers of gated recurrent units.
 ///
@@ -12,7 +13,7 @@ use crate::{Init, Module, Name, Visitor, VisitorMut, named};
 /// use demitasse::{Rng, nn::Gru};
 ///
 /// let ctx = demitasse::context();
-/// let gru = Gru::<2>::bidirectional(ctx, 5, 8, &mut Rng::new(0))?.batch_first();
+/// let gru = Gru::<2>::bidirectional(ctx, 5, 8, &mut Rng::new(0))?.batch_first(true);
 /// let (output, h) = gru.forward(&ctx.ones([3, 10, 5])?, None)?;
 /// assert_eq!(output.dims(), [3, 10, 16]);
 /// assert_eq!(h.dims(), [4, 3, 8]);
@@ -104,10 +105,11 @@ impl<'c, const GATES: usize, const LAYERS: usize> Recurrent<'c, GATES, LAYERS> {
         })
     }
 
-    /// Makes the input and the output `[batch, time, ..]`. States keep their dims.
+    /// Whether the input and the output are `[batch, time, ..]`. They are not unless set, and states
+    /// keep their dims.
     #[must_use]
-    pub fn batch_first(mut self) -> Self {
-        self.batch_first = true;
+    pub fn batch_first(mut self, batch_first: bool) -> Self {
+        self.batch_first = batch_first;
         self
     }
 
@@ -156,14 +158,14 @@ impl<'c, const GATES: usize, const LAYERS: usize> Recurrent<'c, GATES, LAYERS> {
             }
         };
         let first = first_state(state, x, state_dims)?;
-        let last = try_map(&first, |_| zeros_beside(x, state_dims))?;
+        let last = try_map(&first, |_| x.new_zeros(state_dims))?;
 
         let mut input = x.clone();
         for (layer, cells) in self.cells.iter().enumerate() {
             if let Some(dropout) = self.dropout.as_ref().filter(|_| layer > 0) {
                 input = dropout.forward(&input)?;
             }
-            let output = zeros_beside(x, output_dims)?;
+            let output = x.new_zeros(output_dims)?;
             for (direction, cell) in cells.iter().flatten().enumerate() {
                 let row = layer * directions + direction;
                 let mut state = try_map(&first, |part| part.select(0, row))?;

@@ -1,11 +1,12 @@
 //! Adam and AdamW.
 
+use demitasse_core::error::named;
 use demitasse_core::{Result, Tensor, error};
 
 use super::parameters::{Parameters, Pass};
 use super::state::{Layout, Slot, State};
 use super::{Optimizer, check_setting, power};
-use crate::{Module, named};
+use crate::Module;
 
 /// Adam, whose weight decay is added to the gradient and is 0 unless set.
 ///
@@ -44,7 +45,8 @@ pub struct AdamFamily<'c, const DECOUPLED: bool> {
 impl<'c, const DECOUPLED: bool> AdamFamily<'c, DECOUPLED> {
     /// An optimiser for the parameters of `model`, with PyTorch's defaults.
     pub fn new(model: &(impl Module<'c> + ?Sized), lr: f64) -> Result<Self> {
-        let make = || {
+        let name = Self::name(&"Adam::new", &"AdamW::new");
+        named(name, || {
             check_setting("lr", lr)?;
             let (layout, exp_avg) = Parameters::of(model, Layout::new)?;
             Ok(Self {
@@ -58,15 +60,7 @@ impl<'c, const DECOUPLED: bool> AdamFamily<'c, DECOUPLED> {
                 own_steps: layout.new_counts(&exp_avg)?,
                 exp_avg,
             })
-        };
-        named(
-            if DECOUPLED {
-                &"AdamW::new"
-            } else {
-                &"Adam::new"
-            },
-            make,
-        )
+        })
     }
 
     /// How much each step keeps of the running means of the gradient and of its square: 0.9 and
@@ -92,6 +86,10 @@ impl<'c, const DECOUPLED: bool> AdamFamily<'c, DECOUPLED> {
             weight_decay,
             ..self
         }
+    }
+
+    fn name<T>(adam: T, adam_w: T) -> T {
+        if DECOUPLED { adam_w } else { adam }
     }
 
     fn check_settings(&self) -> Result {
@@ -156,9 +154,9 @@ impl<'c, const DECOUPLED: bool> AdamFamily<'c, DECOUPLED> {
             parameter.add_over_sqrt(
                 &mean,
                 &square,
-                self.eps * root,
                 -rate,
                 1.0 - self.lr * shrink,
+                self.eps * root,
             )
         };
         if pass.update(parameter, update)? {
@@ -183,14 +181,8 @@ impl<'c, const DECOUPLED: bool> AdamFamily<'c, DECOUPLED> {
 
 impl<'c, const DECOUPLED: bool> Optimizer<'c> for AdamFamily<'c, DECOUPLED> {
     fn step(&mut self, model: &(impl Module<'c> + ?Sized)) -> Result {
-        named(
-            if DECOUPLED {
-                &"AdamW::step"
-            } else {
-                &"Adam::step"
-            },
-            || Parameters::of(model, |model| self.step_all(model)),
-        )
+        let name = Self::name(&"Adam::step", &"AdamW::step");
+        named(name, || Parameters::of(model, |model| self.step_all(model)))
     }
 
     fn lr(&self) -> f64 {
@@ -202,17 +194,11 @@ impl<'c, const DECOUPLED: bool> Optimizer<'c> for AdamFamily<'c, DECOUPLED> {
     }
 
     fn state<'a>(&'a mut self, model: &'a (impl Module<'c> + ?Sized)) -> Result<impl Module<'c>> {
-        named(
-            if DECOUPLED {
-                &"AdamW::state"
-            } else {
-                &"Adam::state"
-            },
-            || {
-                Parameters::of(model, |model| self.layout.check(model, &self.exp_avg))?;
-                self.settle_steps()
-            },
-        )?;
+        let name = Self::name(&"Adam::state", &"AdamW::state");
+        named(name, || {
+            Parameters::of(model, |model| self.layout.check(model, &self.exp_avg))?;
+            self.settle_steps()
+        })?;
         Ok(State {
             model,
             layout: self.layout,

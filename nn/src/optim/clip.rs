@@ -1,9 +1,10 @@
 //! Gradient clipping.
 
+use demitasse_core::error::named;
 use demitasse_core::{DType, Element, Result, Tensor, error};
 
 use super::parameters::{Parameters, Pass, gradient_of};
-use crate::{Module, named};
+use crate::Module;
 
 /// Scales the gradients down together so that their Euclidean norm is at most `max_norm`, and gives
 /// the norm that they had. It scales all of them or none.
@@ -21,26 +22,21 @@ pub fn clip_grad_norm<'c>(model: &(impl Module<'c> + ?Sized), max_norm: f64) -> 
         let norm = libm::sqrt(squares);
         let factor = max_norm / (norm + 1e-6);
         if factor < 1.0 || factor.is_nan() {
-            Pass::all_or_none(|pass| {
-                each_gradient(model, &mut |gradient| match pass {
-                    Pass::Prepare => gradient.prepare_write(),
-                    Pass::Commit => gradient.mul_assign(factor),
-                })
-            })?;
+            change_gradients(model, &|gradient| gradient.mul_assign(factor))?;
         }
         Ok(norm)
     };
     named(&"clip_grad_norm", || Parameters::of(model, clip))
 }
 
-/// Clamps each element of each gradient to `±limit`. After an error some may have been, and calling
-/// it again does no harm.
+/// Clamps each element of each gradient to `±limit`. It clamps all of them or none.
 #[doc(alias = "clip_grad_value_")]
 pub fn clip_grad_value<'c>(model: &(impl Module<'c> + ?Sized), limit: f64) -> Result {
-    let clamp = &mut |gradient: &Tensor<'c>| gradient.assign(&gradient.clamp(-limit, limit)?);
     named(&"clip_grad_value", || {
         check_limit(limit)?;
-        Parameters::of(model, |model| each_gradient(model, clamp))
+        Parameters::of(model, |model| {
+            change_gradients(model, &|gradient| gradient.clamp_assign(-limit, limit))
+        })
     })
 }
 
@@ -50,6 +46,19 @@ fn check_limit(limit: f64) -> Result {
     } else {
         Err(error!(Argument, "the limit must be 0 or more"))
     }
+}
+
+/// Changes every gradient or none, by a write in place that needs no other memory.
+fn change_gradients<'c>(
+    model: &Parameters<'_, 'c>,
+    write: &dyn Fn(&Tensor<'c>) -> Result,
+) -> Result {
+    Pass::all_or_none(|pass| {
+        each_gradient(model, &mut |gradient| match pass {
+            Pass::Prepare => gradient.prepare_write(),
+            Pass::Commit => write(gradient),
+        })
+    })
 }
 
 /// Calls `f` with no recording.
@@ -69,8 +78,8 @@ fn sum_of_squares(gradient: &Tensor<'_>) -> Result<f64> {
         DType::F64 => DType::F64,
         _ => DType::F32,
     };
-    let (ctx, wide) = (gradient.context(), gradient.cast(dtype)?);
-    let sum = ctx.with_defaults((dtype, gradient.device()), || ctx.zeros([]))?;
+    let wide = gradient.cast(dtype)?;
+    let sum = wide.new_zeros([])?;
     sum.add_product(&wide, &wide, 1.0, 0.0)?;
     sum.get_scalar([]).map(f64::from_scalar)
 }

@@ -1,5 +1,6 @@
 //! Stochastic gradient descent.
 
+use demitasse_core::error::named;
 use demitasse_core::{Result, Tensor, error};
 
 use super::parameters::{Parameters, Pass};
@@ -57,10 +58,11 @@ impl<'c> Sgd<'c> {
         lr: f64,
         momentum: f64,
     ) -> Result<Self> {
-        let (layout, buffers) = check_setting("lr", lr)
-            .and(check_setting("momentum", momentum))
-            .and_then(|()| Parameters::of(model, Layout::new))
-            .map_err(|error| error.during(&"Sgd::with_momentum"))?;
+        let (layout, buffers) = named(&"Sgd::with_momentum", || {
+            check_setting("lr", lr)?;
+            check_setting("momentum", momentum)?;
+            Parameters::of(model, Layout::new)
+        })?;
         let momentum = Momentum {
             factor: momentum,
             layout,
@@ -83,11 +85,11 @@ impl<'c> Sgd<'c> {
         }
     }
 
-    /// Looks ahead: `p -= lr·(g + momentum·b)`. It needs momentum.
+    /// Whether to look ahead: `p -= lr·(g + momentum·b)`. It needs momentum.
     #[must_use]
-    pub fn nesterov(self) -> Self {
+    pub fn nesterov(self, nesterov: bool) -> Self {
         Self {
-            nesterov: true,
+            nesterov,
             step: Self::full_step,
             ..self
         }
@@ -141,9 +143,10 @@ impl<'c> Sgd<'c> {
 
 impl<'c> Optimizer<'c> for Sgd<'c> {
     fn step(&mut self, model: &(impl Module<'c> + ?Sized)) -> Result {
-        check_setting("lr", self.lr)
-            .and_then(|()| Parameters::of(model, |model| (self.step)(self, model)))
-            .map_err(|error| error.during(&"Sgd::step"))
+        named(&"Sgd::step", || {
+            check_setting("lr", self.lr)
+                .and_then(|()| Parameters::of(model, |model| (self.step)(self, model)))
+        })
     }
 
     fn lr(&self) -> f64 {
@@ -158,8 +161,9 @@ impl<'c> Optimizer<'c> for Sgd<'c> {
         let Some(momentum) = &self.momentum else {
             return Ok(None);
         };
-        Parameters::of(model, |it| momentum.layout.check(it, &momentum.buffers))
-            .map_err(|error| error.during(&"Sgd::state"))?;
+        named(&"Sgd::state", || {
+            Parameters::of(model, |it| momentum.layout.check(it, &momentum.buffers))
+        })?;
         Ok(Some(State {
             model,
             layout: momentum.layout,

@@ -56,20 +56,18 @@ impl Layout {
         let layout = Self::measure(model, !any_frozen, &mut |_, parameter, _| {
             check_alike(parameter, &first)
         })?;
-        Ok((
-            layout,
-            zeros_beside(&first, first.dtype(), layout.end.offset)?,
-        ))
+        Ok((layout, first.new_zeros([layout.end.offset])?))
     }
 
     /// Lazy zeros with a count for each slot.
     pub fn new_counts<'c>(&self, flat: &Tensor<'c>) -> Result<Tensor<'c>> {
-        zeros_beside(flat, DType::I32, self.end.index)
+        let ctx = flat.context();
+        ctx.with_defaults((DType::I32, flat.device()), || ctx.zeros([self.end.index]))
     }
 
     /// Lazy zeros that are long enough for any one parameter, in the default slot.
     pub fn new_scratch<'c>(&self, flat: &Tensor<'c>) -> Result<Tensor<'c>> {
-        zeros_beside(flat, flat.dtype(), self.largest)
+        flat.new_zeros([self.largest])
     }
 
     /// Checks that `model` is like the one that this layout and `flat` were made for.
@@ -129,11 +127,6 @@ impl Layout {
             fingerprint,
         })
     }
-}
-
-fn zeros_beside<'c>(other: &Tensor<'c>, dtype: DType, len: usize) -> Result<Tensor<'c>> {
-    let ctx = other.context();
-    ctx.with_defaults((dtype, other.device()), || ctx.zeros([len]))
 }
 
 fn check_alike<'c>(parameter: &Tensor<'c>, model: &Tensor<'c>) -> Result {

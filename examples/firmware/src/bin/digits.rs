@@ -49,7 +49,7 @@ fn run() -> Result {
     let (mut right, mut count) = (0, 0);
     for (digit, &label) in DIGITS.iter().zip(LABELS).step_by(HELD_OUT_EVERY) {
         let scores = ctx.no_grad(|| model.score(&digit.map(brightness)))?;
-        right += usize::from(scores.argmax(1)?.item::<i32>()? == label.into());
+        right += usize::from(scores.argmax(1, false)?.item::<i32>()? == label.into());
         count += 1;
     }
     let accuracy = right as f32 / count as f32;

@@ -81,7 +81,7 @@ async fn learn() -> Result {
                 scores
                     .cross_entropy(&ctx.from_slice(&[frame.is_worn], [1])?)?
                     .backward()?;
-                scores.argmax(1)?.item::<i32>()
+                scores.argmax(1, false)?.item::<i32>()
             })?;
             sgd.step(&layers)?;
             right += usize::from(guess == frame.is_worn);

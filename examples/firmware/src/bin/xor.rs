@@ -50,7 +50,7 @@ fn run() -> Result {
             report_fraction("loss", loss.item()?);
         }
     }
-    if model.forward(&x)?.argmax(1)?.to_array::<i32, 4>()? != LABELS {
+    if model.forward(&x)?.argmax(1, false)?.to_array::<i32, 4>()? != LABELS {
         return Err(error!(
             Inconsistent,
             "the model has not learnt exclusive-or"
