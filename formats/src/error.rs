@@ -166,6 +166,23 @@ impl fmt::Debug for Error {
     }
 }
 
+/// As `Display`, without a file's path or the system's reason.
+#[cfg(feature = "defmt")]
+impl defmt::Format for Error {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        let after_place = if self.name().is_some() { ", " } else { ": " };
+        match self.0.place {
+            Some(Place::Byte(byte)) => defmt::write!(f, "byte {=usize}{=str}", byte, after_place),
+            Some(Place::Line(line)) => defmt::write!(f, "line {=usize}{=str}", line, after_place),
+            None => {}
+        }
+        if let Some(name) = self.name() {
+            defmt::write!(f, "\"{=str}\": ", name);
+        }
+        self.0.cause.format(f);
+    }
+}
+
 impl core::error::Error for Error {
     #[cfg(feature = "std")]
     fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {

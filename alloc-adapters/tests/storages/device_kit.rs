@@ -157,7 +157,7 @@ fn a_right_device_passes_in_either_address_space() -> Result {
 fn the_cpu_device_passes_within_the_stated_memory() -> Result {
     let mut bytes = vec![0; WORK_BYTES];
     let arena = demitasse_alloc::Arena::new(&mut bytes);
-    let cpu = demitasse_cpu::Cpu::new();
+    let cpu = demitasse::Cpu::new();
     check::<f32>(&cpu, &arena)?;
     check::<f64>(&cpu, &arena)?;
     check::<demitasse_core::f16>(&cpu, &arena)?;
