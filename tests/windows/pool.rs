@@ -119,3 +119,26 @@ fn large_averages_keep_their_precision() {
         Ok(())
     });
 }
+
+#[test]
+fn the_gradient_of_overlapping_max_pools_is_rounded_once() {
+    checked(|ctx, _| {
+        // The planes span several tiles. Rounded after each term, a sum would stop at 256 in bf16.
+        for (dims, kernel) in [([1, 45, 40], [18, 18]), ([1, 1, 1400], [1, 300])] {
+            let gradient = |dtype| {
+                let peaks =
+                    (0..dims[1] * dims[2]).map(|i| f64::from([3, 820, 1030, 1390].contains(&i)));
+                let x = tensor(ctx, dtype, &peaks.collect::<Vec<_>>(), &dims)?.require_grad()?;
+                x.max_pool2d(kernel, 1)?.sum_all()?.backward()?;
+                x.grad()?.cast(DType::F64)
+            };
+            let exact = gradient(DType::F64)?;
+            assert!(exact.max_all()?.item::<f64>()? > 260.0);
+            for dtype in [DType::F16, DType::BF16] {
+                let rounded = exact.cast(dtype)?.cast(DType::F64)?;
+                assert_eq!(gradient(dtype)?.to_vec::<f64>()?, rounded.to_vec::<f64>()?);
+            }
+        }
+        Ok(())
+    });
+}

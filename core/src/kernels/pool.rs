@@ -11,6 +11,9 @@ use crate::meta::{Element, Scalar};
 /// The most terms that are summed one after another.
 const BLOCK: usize = 128;
 
+/// The most sums that wait on the stack to be rounded.
+const TILE: usize = if cfg!(target_os = "none") { 64 } else { 1024 };
+
 /// A row and a column.
 type Position = [usize; 2];
 
@@ -83,6 +86,44 @@ impl Planes<'_> {
         winner
     }
 
+    /// Adds each element of `first` to the output at its window's winner, and rounds each sum once.
+    unsafe fn add_at_winners_by_tiles<T: Number>(&self) {
+        let [height, width] = self.geometry.input_size;
+        let rows = height.clamp(1, TILE.isqrt());
+        let columns = TILE / rows;
+        let mut sums = [T::Wide::ZERO; TILE];
+        for_each_position([height.div_ceil(rows), width.div_ceil(columns)], |tile| {
+            let corner = [tile[0] * rows, tile[1] * columns];
+            let size = [rows.min(height - corner[0]), columns.min(width - corner[1])];
+            let in_plane = |[i, j]: Position| [corner[0] + i, corner[1] + j];
+            let (first, last) = (
+                self.covering(corner),
+                self.covering(in_plane(size.map(|len| len - 1))),
+            );
+            // SAFETY: the caller promises an initialised output. The tile lies within `x`, and the
+            // windows that cover it are positions of `y`.
+            unsafe {
+                let stored = |at| self.out.at::<T>(in_plane(at));
+                for_each_position(size, |at| {
+                    sums[at[0] * columns + at[1]] = stored(at).read().to_wide()
+                });
+                for row in first[0].start..last[0].end {
+                    for column in first[1].start..last[1].end {
+                        let winner = self.winner::<T>([row, column]);
+                        let [i, j] = [0, 1].map(|side| winner[side].wrapping_sub(corner[side]));
+                        if i < size[0] && j < size[1] {
+                            let sum = &mut sums[i * columns + j];
+                            *sum = sum.plus(self.first.at::<T>([row, column]).read().to_wide());
+                        }
+                    }
+                }
+                for_each_position(size, |at| {
+                    stored(at).write(T::from_wide(sums[at[0] * columns + at[1]]))
+                });
+            }
+        });
+    }
+
     /// The sum of a rectangle of `first`. It halves a large one, which keeps rounding errors small.
     unsafe fn sum<T: Number>(&self, mut area: [Range<usize>; 2]) -> T::Wide {
         if area[0].len() * area[1].len() > BLOCK {
@@ -131,7 +172,7 @@ fn for_each_plane(task: &Task<'_>, visit: &dyn Fn(&Planes<'_>)) -> Result {
 }
 
 #[inline(always)]
-fn for_each_position([height, width]: [usize; 2], visit: impl Fn(Position)) {
+fn for_each_position([height, width]: [usize; 2], mut visit: impl FnMut(Position)) {
     for row in 0..height {
         for column in 0..width {
             visit([row, column]);
@@ -159,6 +200,12 @@ pub(crate) unsafe fn max_pool_gradient(task: &Task<'_>) -> Result {
             for_each_position(planes.geometry.input_size, |position| unsafe {
                 planes.out.at::<T>(position).write(T::default());
             });
+        }
+        let Geometry { kernel, stride, .. } = planes.geometry;
+        let windows_overlap = kernel[0] > stride[0] || kernel[1] > stride[1];
+        if const { size_of::<T>() < size_of::<<T as Number>::Wide>() } && windows_overlap {
+            // SAFETY: the caller's promise. The output is initialised by now.
+            return unsafe { planes.add_at_winners_by_tiles::<T>() };
         }
         // SAFETY: the caller's promise, for each position of `y`. The output is initialised by now.
         for_each_position(planes.geometry.output_size, |position| unsafe {
