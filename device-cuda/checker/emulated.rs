@@ -49,6 +49,9 @@ pub fn trials(list: &str) -> bool {
             comparisons::all(gpu, dtype, layouts)
         });
     }
+    check("trials at real limits", Model::REAL, &|gpu| {
+        comparisons::all(gpu, DType::F32, &LAYOUTS[1..2])
+    });
     check("behaviour", Model::BIG, &behaviour::check);
     check("digits", Model::SMALL, &|gpu| {
         within(gpu, gpu, |ctx| digits::train(ctx, 1, 0.85))

@@ -34,7 +34,7 @@ const USAGE: &str = "usage: checker COMMAND
   compile SM FILE      every program, and a sample of FILE's kernels, with NVRTC
   mock                 failures of the driver and of cuBLAS, on a mock of both
   gpu PART             on GPU 0: open, behaviour, huge, digits, sample, or conformance,
-                       kit or trials with a dtype, as in kit-f16";
+                       kit, trials or cublas with a dtype, as in kit-f16";
 
 /// Makes a check fail unless something holds.
 macro_rules! ensure {
@@ -90,6 +90,10 @@ fn on_the_gpu(part: &str) -> Result<String> {
         ("conformance", Some(&float)) => suites::conformance(gpu, float, 1),
         ("kit", Some(&dtype)) => suites::kit(gpu, dtype),
         ("trials", Some(&dtype)) => comparisons::all(gpu, dtype, &comparisons::LAYOUTS),
+        ("cublas", Some(&float)) => {
+            let gpu = Cuda::new(0)?.without_own_products();
+            comparisons::all(&gpu, float, &comparisons::LAYOUTS)
+        }
         _ => Err(USAGE.into()),
     }
 }

@@ -81,7 +81,9 @@ pub fn session() -> Result<String> {
     refused(Cuda::new(1), ErrorKind::Device, "there is no GPU 1")?;
     within(&gpu, &gpu, |ctx| {
         let x = ctx.from_slice(&[1.0f32; 4], [2, 2])?;
-        x.exp()?.matmul(&x)?;
+        x.exp()?;
+        let large = ctx.from_slice(&[1.0f32; 128 * 128], [128, 128])?;
+        large.matmul(&large)?;
         ctx.synchronize()?;
         let full = ctx.zeros([1 << 30])?.exp();
         refused(

@@ -29,6 +29,7 @@ OPENING, CHECKING, SANITIZING, TIMING = 20, 140, 100, 190
 DTYPES = ["f32", "f64", "f16", "bf16", "i8", "i16", "i32", "i64", "u8", "bool"]
 PARTS = ["behaviour", "huge", "digits", "conformance-f32", "conformance-f64"]
 PARTS += [f"{suite}-{dtype}" for suite in ["kit", "trials"] for dtype in DTYPES]
+PARTS += [f"cublas-{dtype}" for dtype in DTYPES[:4]]
 # How often each elementwise workload passes over a matrix, counting reads and writes.
 PASSES = {"add": 3, "add_transposed": 3, "copy_transposed": 2, "exp": 2, "tanh": 2}
 
@@ -94,9 +95,9 @@ def sanitize() -> dict[str, str]:
     jobs = []
     for tool in ["memcheck", "racecheck", "synccheck", "initcheck"]:
         options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-        # Our kernels are all called `run`. What they read, cuBLAS may have written.
+        # What our kernels read, cuBLAS may have written.
         if tool in ["racecheck", "synccheck"]:
-            options += ["--kernel-name", "kns=run"]
+            options += ["--kernel-name", "kns=demitasse"]
         jobs.append(Job(tool, SANITIZING, sanitizer, *options, HERE / "checker", "gpu", "sample"))
     verdicts = {}
     for job in jobs:

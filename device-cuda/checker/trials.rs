@@ -85,6 +85,8 @@ trials! {
     "vectors of two sizes" [64] by [64] => |a, b| a.gt(b)?.where_cond(a, b);
     "a grid that strides" [8300] => |x| x.flip(0)?.copy();
     "tiles" [2, 35, 41] by [2, 41, 35] => |a, b| a.add(&b.transpose(1, 2)?);
+    "large tiles" [2, 110, 125] by [2, 125, 110] => |a, b| a.add(&b.transpose(1, 2)?);
+    "two inputs through tiles" [35, 9] by [9, 35] by [9, 35] => |c, a, b| written(c, |c| c.add_product(&a.t()?, &b.t()?, 2, 3));
     "many tiles" [34, 8, 9] => |x| x.transpose(1, 2)?.contiguous();
     "tiles in place" [33, 9] by [9, 33] => |x, a| written(x, |x| x.add_assign(&a.t()?));
     "casts" [22] => |x| every_cast(x);
@@ -106,6 +108,7 @@ trials! {
     "sum by vectors" [2, 1040] => |x| x.sum([1], false);
     "argmax by vectors" [2, 1040] => |x| x.argmax(1, false);
     "sum over loops" [40, 3, 70] => |x| x.sum([0, 2], false);
+    "sum over rows of vectors" [70, 3, 48] => |x| x.sum([0, 2], false);
     "dot product" [700] by [700] => |a, b| a.matmul(b);
     "max in parts" [2100, 2] => |x| x.max([0], false);
     "argmax in parts" [8200] => |x| x.argmax(0, false);
@@ -135,7 +138,9 @@ trials! {
     "depthwise conv" [2, 3, 7, 6] by [3, 1, 3, 3] => |x, w| x.conv2d(w, None, ConvOptions::new().groups(3).padding(1));
     "unbatched conv" [3, 17] by [2, 3, 3] by [2] => |x, w, b| x.conv1d(w, Some(b), ConvOptions::new().stride(3).dilation(2).padding(5));
     "overlapping pools" [2, 9, 8] => |x| x.max_pool2d(3, [1, 2])?.avg_pool2d([2, 3], 1);
+    "pools side by side" [2, 3, 13, 20] => |x| x.max_pool2d([2, 3], [2, 3])?.avg_pool2d([4, 2], [4, 2])?.add(&x.avg_pool2d([8, 6], [8, 6])?)?.add(&x.max_pool2d([7, 6], [7, 6])?);
     "pools with gaps" [2, 2, 14] => |x| x.max_pool1d(2, 3)?.avg_pool1d(1, 2);
+    "large windows" [1, 2, 13, 12] by [2, 2, 6, 6] => |x, w| x.conv2d(w, None, ConvOptions::new().padding(3))?.max_pool2d(6, 1)?.avg_pool2d(6, 2);
     "pool twice" [1, 7, 7] => |x| pool_twice(x);
     "embedding" [11, 6] => |table| table.index_select(0, &indexes(table, &[600], 11)?);
     "histogram" [5] by [1100] => |x, a| x.scatter_add(0, &indexes(x, &[1100], 5)?, a);

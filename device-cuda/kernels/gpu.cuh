@@ -2,7 +2,7 @@
 
 #define DEVICE __device__ __forceinline__
 #define KERNEL(args) \
-    extern "C" __global__ __launch_bounds__(BLOCK) void run(const __grid_constant__ Args args)
+    extern "C" __global__ __launch_bounds__(BLOCK) void NAME(const __grid_constant__ Args args)
 
 DEVICE float from_f16(unsigned short bits) {
     float value;

@@ -47,54 +47,55 @@ DEVICE void map_vector(const Args &args, const Offsets &at) {
 
 // The output runs along the first inner loop, and the inputs in MASK along the second. Those pass
 // through shared memory, so that every access to the GPU's memory is of neighbours.
-DEVICE void map_tiles(const Args &args) {
-    constexpr int ROWS = BLOCK / TILE, TURNS = TILE / ROWS;
+template <int SIDE> DEVICE void map_tiles(const Args &args) {
+    constexpr int ROWS = BLOCK / SIDE, TURNS = SIDE / ROWS;
     // The extra column spreads a column over all banks.
-    __shared__ W tiles[INPUTS][TILE][TILE + 1];
+    __shared__ W turned[SIDE][SIDE + 1];
     const Axis &across = args.inner.axes[0], &down = args.inner.axes[1];
-    const u32 x = threadIdx.x % TILE, y = threadIdx.x / TILE;
+    const u32 x = threadIdx.x % SIDE, y = threadIdx.x / SIDE;
     for (u64 tile = blockIdx.x; tile < args.outer.count; tile += gridDim.x) {
         // The two innermost outer loops count the tiles of a plane.
         const Axis &columns = args.outer.axes[0], &rows = args.outer.axes[1];
         const u64 strip = columns.quotient(tile);
-        const u64 width = across.len - (tile - strip * columns.len) * TILE;
-        const u64 height = down.len - (strip - rows.quotient(strip) * rows.len) * TILE;
+        const u32 width = lesser<i64>(across.len - (tile - strip * columns.len) * SIDE, SIDE);
+        const u32 height = lesser<i64>(down.len - (strip - rows.quotient(strip) * rows.len) * SIDE, SIDE);
         const Offsets corner = args.outer.locate(tile);
+        const auto at = [&](u32 column, u32 row) { return corner.advanced(column, across).advanced(row, down); };
+        // All reads are on their way before the first is needed.
+        W values[INPUTS][TURNS];
 #pragma unroll
-        for (int turn = 0; turn < TURNS; turn++) {
-            const u32 column = y + turn * ROWS;
-            if (column >= width || x >= height) continue;
-            const Offsets at = corner.advanced(column, across).advanced(x, down);
+        for (int k = 0; k < INPUTS; k++)
 #pragma unroll
-            for (int k = 0; k < INPUTS; k++)
-                if (is_marked(k)) tiles[k][column][x] = args.read(k, at);
+            for (int turn = 0; turn < TURNS; turn++) {
+                const u32 line = y + turn * ROWS, column = is_marked(k) ? line : x, row = is_marked(k) ? x : line;
+                values[k][turn] = column < width && row < height ? input(args, k, at(column, row)) : 0;
+            }
+#pragma unroll
+        for (int k = 0; k < INPUTS; k++) {
+            if (!is_marked(k)) continue;
+#pragma unroll
+            for (int turn = 0; turn < TURNS; turn++) turned[y + turn * ROWS][x] = values[k][turn];
+            __syncthreads();
+#pragma unroll
+            for (int turn = 0; turn < TURNS; turn++) values[k][turn] = turned[x][y + turn * ROWS];
+            __syncthreads();
         }
-        __syncthreads();
-        // An input may be the output, so the compiler would not move a read above a write.
-        W results[TURNS];
 #pragma unroll
         for (int turn = 0; turn < TURNS; turn++) {
             const u32 row = y + turn * ROWS;
             if (x >= width || row >= height) continue;
-            const Offsets at = corner.advanced(x, across).advanced(row, down);
-            W values[INPUTS];
-#pragma unroll
-            for (int k = 0; k < INPUTS; k++) values[k] = is_marked(k) ? tiles[k][x][row] : input(args, k, at);
-            results[turn] = formula(args, values[0], values[1], values[2], args.counter(PLACE, at));
+            const Offsets here = at(x, row);
+            args.write(here, formula(args, values[0][turn], values[1][turn], values[2][turn], args.counter(PLACE, here)));
         }
-#pragma unroll
-        for (int turn = 0; turn < TURNS; turn++) {
-            const u32 row = y + turn * ROWS;
-            if (x < width && row < height) args.write(corner.advanced(x, across).advanced(row, down), results[turn]);
-        }
-        __syncthreads();
     }
 }
 
-// WIDTH is 0 for tiles, 1 for single elements, and otherwise the length of a vector.
+// WIDTH is 1 for single elements, the length of a vector, or the side of a tile.
 KERNEL(args) {
-    if (WIDTH == 0) {
-        map_tiles(args);
+    if (WIDTH == SMALL_TILE) {
+        map_tiles<SMALL_TILE>(args);
+    } else if (WIDTH == LARGE_TILE) {
+        map_tiles<LARGE_TILE>(args);
     } else if (WIDTH == 1) {
         GRID_STRIDE(index, args.outer.count) map_element(args, args.outer.locate(index));
     } else {

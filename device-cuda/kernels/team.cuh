@@ -146,10 +146,21 @@ struct Team {
     // Writes each element's value, plus operand `addend` if there is one.
     template <class Value> DEVICE void map(int addend, Value value) const {
         if (!is_finishing()) return;
-        for (u64 position = begin + member; position < end; position += size) {
+        const auto result = [&](u64 position) {
             const Element each = element(position);
-            args.write_adding(addend, each.at, value(each));
+            return has(addend) ? plus((W)value(each), each[addend]) : (W)value(each);
+        };
+        u64 position = begin + member;
+        // The compiler would not move a read above a write, so each would wait for the one before.
+        for (; position + 3 * size < end; position += 4 * size) {
+            W results[4];
+#pragma unroll
+            for (int i = 0; i < 4; i++) results[i] = result(position + i * size);
+#pragma unroll
+            for (int i = 0; i < 4; i++) args.write(element(position + i * size).at, results[i]);
         }
+#pragma unroll 1
+        for (; position < end; position += size) args.write(element(position).at, result(position));
     }
 
     // Writes the running sums of input 0.

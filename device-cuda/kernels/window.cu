@@ -3,109 +3,146 @@
 //
 // Operands 0 and 1 are the inputs and 2 is the addend. Operands 3 and 4 count the row and the column
 // of `x`. The two inner loops have the inputs' strides within a plane, and the windows' as lengths.
+// MASK has a small window's height and width, a byte each, so that its loops unroll. Otherwise it is 0.
+// WIDTH is 1 if a thread makes a whole window of a pool's gradient, and not one element.
 
 constexpr int ADDEND = 2, ROW = 3, COLUMN = 4;
 
-struct Position {
-    i64 row, column;
-};
+// `I` holds any position or distance within a plane.
+template <class I> struct Planes {
+    struct Position {
+        I row, column;
+    };
 
-struct Planes {
+    // The windows along one side of the plane.
+    struct Edge {
+        const Axis &axis;
+        I input, output, kernel, dilation, tap_stride, stride;
+
+        DEVICE Edge(const Axis &axis, const Side &side, int known_kernel)
+            : axis(axis), input(side.input), output(side.output), kernel(MASK ? known_kernel : side.kernel),
+              dilation(side.dilation), tap_stride(side.tap_stride), stride(axis.len) {}
+
+        DEVICE bool holds(I q) const { return q >= 0 && q < input; }
+
+        // The positions of `y` whose pooling windows cover `q`.
+        DEVICE I first_covering(I q) const { return q < kernel ? 0 : (I)axis.quotient(q - kernel) + 1; }
+        DEVICE I last_covering(I q) const { return lesser<I>(axis.quotient(q), output - 1); }
+
+        // The position of `y` whose tap lies on `q`, or -1.
+        DEVICE I source(I q, I tap) const {
+            const I corner = q - tap * dilation, position = axis.quotient(corner < 0 ? 0 : corner);
+            return position * stride == corner && position < output ? position : -1;
+        }
+    };
+
     const Args &args;
     const Offsets at;
-    const Side &height = args.sides[0], &width = args.sides[1];
-    const Axis &down = args.inner.axes[0], &across = args.inner.axes[1];
-    const Position here = {args.counter(ROW, at), args.counter(COLUMN, at)};
+    const Edge down = {args.inner.axes[0], args.sides[0], MASK >> 8};
+    const Edge across = {args.inner.axes[1], args.sides[1], MASK & 255};
+    const Position here = {(I)args.counter(ROW, at), (I)args.counter(COLUMN, at)};
 
-    DEVICE W read(int k, Position p, i64 further = 0) const {
-        return args.read(k, at, p.row * down.strides[k] + p.column * across.strides[k] + further);
+    DEVICE W read(int k, Position p, I further = 0) const {
+        return args.read(k, at, p.row * (I)down.axis.strides[k] + p.column * (I)across.axis.strides[k] + further);
     }
+
+    // Visits each tap's place in the window.
+    template <class Visit> DEVICE void each_tap(Visit visit) const {
+        for (I i = 0; i < down.kernel; i++)
+            for (I j = 0; j < across.kernel; j++) visit(i, j);
+    }
+
+    DEVICE W taps() const { return (W)((i64)down.kernel * across.kernel); }
+    DEVICE I unfolded(I i, I j) const { return i * down.tap_stride + j * across.tap_stride; }
 
     // The last NaN of a window of operand `k`, or else the first of its greatest elements.
     DEVICE Position winner(int k, Position corner) const {
         Position found = corner;
         W best = lowest<W>();
-        for (i64 row = corner.row; row < corner.row + height.kernel; row++)
-            for (i64 column = corner.column; column < corner.column + width.kernel; column++) {
-                const W x = read(k, {row, column});
-                if (x > best || is_nan(x)) best = x, found = {row, column};
-            }
+        each_tap([&](I i, I j) {
+            const Position p = {corner.row + i, corner.column + j};
+            const W x = read(k, p);
+            if (x > best || is_nan(x)) best = x, found = p;
+        });
         return found;
     }
 
     // Visits the positions of `y` whose pooling windows cover this one of `x`.
     template <class Visit> DEVICE void each_covering(Visit visit) const {
-        const auto first = [](i64 q, const Side &side, const Axis &axis) {
-            return q < side.kernel ? 0 : (i64)axis.quotient(q - side.kernel) + 1;
-        };
-        const auto last = [](i64 q, const Side &side, const Axis &axis) {
-            return lesser((i64)axis.quotient(q), side.output - 1);
-        };
-        for (i64 row = first(here.row, height, down); row <= last(here.row, height, down); row++)
-            for (i64 column = first(here.column, width, across); column <= last(here.column, width, across); column++)
+#pragma unroll 1
+        for (I row = down.first_covering(here.row); row <= down.last_covering(here.row); row++)
+#pragma unroll 1
+            for (I column = across.first_covering(here.column); column <= across.last_covering(here.column); column++)
                 visit(Position{row, column});
-    }
-
-    // The position of `y` whose tap lies on `q`, or -1.
-    DEVICE static i64 source(i64 q, i64 tap, const Side &side, const Axis &axis) {
-        const i64 corner = q - tap * side.dilation;
-        if (corner < 0) return -1;
-        const i64 position = axis.quotient(corner);
-        return position * (i64)axis.len == corner && position < side.output ? position : -1;
     }
 
     // Copies the window of `x` to a column of the output, with zeros for the padding.
     DEVICE void unfold() const {
-        for (i64 i = 0; i < height.kernel; i++)
-            for (i64 j = 0; j < width.kernel; j++) {
-                const Position p = {here.row + i * height.dilation, here.column + j * width.dilation};
-                const bool is_inside = (u64)p.row < (u64)height.input && (u64)p.column < (u64)width.input;
-                args.write(at, is_inside ? read(0, p) : (W)0, i * height.tap_stride + j * width.tap_stride);
-            }
+        const auto tap = [&](I i, I j) {
+            const Position p = {here.row + i * down.dilation, here.column + j * across.dilation};
+            return down.holds(p.row) && across.holds(p.column) ? read(0, p) : (W)0;
+        };
+        if (!MASK) return each_tap([&](I i, I j) { args.write(at, tap(i, j), unfolded(i, j)); });
+        // The compiler would not move a read above a write, so each would wait for the one before.
+        W window[SMALL_WINDOW];
+        each_tap([&](I i, I j) { window[i * across.kernel + j] = tap(i, j); });
+        each_tap([&](I i, I j) { args.write(at, window[i * across.kernel + j], unfolded(i, j)); });
     }
 
-    // The sum of all that `unfold` would have copied from this position.
-    DEVICE W fold() const {
-        Total total;
-        for (i64 i = 0; i < height.kernel; i++) {
-            const i64 row = source(here.row, i, height, down);
-            for (i64 j = 0; row >= 0 && j < width.kernel; j++) {
-                const i64 column = source(here.column, j, width, across);
-                if (column >= 0) total.add(read(0, {row, column}, i * height.tap_stride + j * width.tap_stride));
-            }
-        }
-        return total.sum;
+    // The gradient under one of windows that lie side by side. Those past the last reach the edge of `x`.
+    DEVICE void spread() const {
+        const Position p = {(I)down.axis.quotient(here.row), (I)across.axis.quotient(here.column)};
+        const bool is_whole = p.row < down.output && p.column < across.output;
+        const W gradient = is_whole ? read(0, p) : (W)0;
+        const Position won = is_whole && OP == MaxPoolGradient ? winner(1, here) : here;
+        each_tap([&](I i, I j) {
+            if (!down.holds(here.row + i) || !across.holds(here.column + j)) return;
+            const bool has_won = here.row + i == won.row && here.column + j == won.column;
+            const W share = OP == MaxPoolGradient ? (has_won ? gradient : (W)0) : over(gradient, taps());
+            args.write_adding(ADDEND, at.advanced(i, down.axis).advanced(j, across.axis), plus((W)0, share));
+        });
     }
 
     DEVICE W value() const {
         Total total;
-        const W taps = (W)(height.kernel * width.kernel);
         switch (OP) {
-        case Fold: return fold();
+        // The sum of all that `unfold` would have copied from this position.
+        case Fold:
+            each_tap([&](I i, I j) {
+                const Position p = {down.source(here.row, i), across.source(here.column, j)};
+                total.add(p.row >= 0 && p.column >= 0 ? read(0, p, unfolded(i, j)) : (W)0);
+            });
+            return total.sum;
         case MaxPool: return read(0, winner(0, here));
         case MaxPoolPick: return read(0, winner(1, here));
         case MaxPoolGradient:
             each_covering([&](Position p) {
-                const Position won = winner(1, {p.row * (i64)down.len, p.column * (i64)across.len});
-                if (won.row == here.row && won.column == here.column) total.add(read(0, p));
+                const W gradient = read(0, p);
+                const Position won = winner(1, {p.row * down.stride, p.column * across.stride});
+                total.add(won.row == here.row && won.column == here.column ? gradient : (W)0);
             });
             return total.sum;
         case AvgPool:
-            for (i64 i = 0; i < height.kernel; i++)
-                for (i64 j = 0; j < width.kernel; j++) total.add(read(0, {here.row + i, here.column + j}));
-            return over(total.sum, taps);
+            each_tap([&](I i, I j) { total.add(read(0, {here.row + i, here.column + j})); });
+            return over(total.sum, taps());
         case AvgPoolGradient:
             each_covering([&](Position p) { total.add(read(0, p)); });
-            return over(total.sum, taps);
+            return over(total.sum, taps());
         default: __trap(); return 0;
         }
+    }
+
+    DEVICE void write() const {
+        if (OP == Unfold) unfold();
+        else if ((OP == MaxPoolGradient || OP == AvgPoolGradient) && WIDTH == 1) spread();
+        else args.write_adding(ADDEND, at, value());
     }
 };
 
 KERNEL(args) {
     GRID_STRIDE(element, args.outer.count) {
-        const Planes planes = {args, args.outer.locate(element)};
-        if (OP == Unfold) planes.unfold();
-        else args.write_adding(ADDEND, planes.at, planes.value());
+        const Offsets at = args.outer.locate(element);
+        if (LARGE) Planes<i64>{args, at}.write();
+        else Planes<i32>{args, at}.write();
     }
 }

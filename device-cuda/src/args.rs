@@ -163,6 +163,12 @@ impl Loops {
         });
     }
 
+    /// How many of an operand's elements the loops reach.
+    pub fn elements(&self, operand: usize) -> usize {
+        let varying = self.axes.iter().filter(|axis| axis.strides[operand] != 0);
+        varying.fold(1, |all, axis| all.saturating_mul(axis.len))
+    }
+
     pub fn dtype(&self, operand: usize) -> DType {
         self.operands[operand].map_or(DType::Bool, |start| start.dtype)
     }

@@ -19,7 +19,7 @@ struct Record {
 
 pub(crate) struct Faults {
     /// A block of the driver that holds a [`Record`].
-    pub address: u64,
+    address: u64,
     /// Whether a kernel that checks indexes has been planned since the last look.
     is_due: Cell<bool>,
 }
@@ -31,8 +31,16 @@ impl Faults {
             is_due: Cell::new(false),
         };
         // SAFETY: the block is the driver's, and goes out of reach here.
-        let release = |_: &_| unsafe { driver.release(faults.address) };
+        let release = |_: &_| unsafe { faults.release(driver) };
         faults.clear(driver).inspect_err(release).map(|()| faults)
+    }
+
+    /// # Safety
+    ///
+    /// The driver is the one that made the record, and no kernel is launched after this.
+    pub unsafe fn release(&self, driver: &dyn Driver) {
+        // SAFETY: the caller's promise.
+        unsafe { driver.release(self.address, size_of::<Record>()) }
     }
 
     /// The address at which a kernel records its fault.

@@ -9,8 +9,11 @@ use crate::args::{Args, MAX_LOOPS, OPERANDS, OUTPUT};
 
 /// The threads of every block.
 pub const BLOCK: usize = 256;
-/// The side of a tile that is transposed in shared memory.
-pub(crate) const TILE: usize = 32;
+/// The sides of the tiles that are transposed in shared memory. No vector is as long.
+pub(crate) const SMALL_TILE: usize = 32;
+pub(crate) const LARGE_TILE: usize = 64;
+/// The most taps of a window for which kernels are specialised.
+pub(crate) const SMALL_WINDOW: usize = 32;
 /// The widest access to memory.
 pub(crate) const VECTOR_BYTES: usize = 16;
 
@@ -118,7 +121,7 @@ macro_rules! files {
 }
 
 impl Program {
-    /// The source, which needs a prelude and the [`SETTINGS`] before it. Its entry point is `run`.
+    /// The source, which needs a prelude and the [`SETTINGS`] before it.
     pub fn source(self) -> String {
         let name = match self.wide {
             DType::F32 => "float",
@@ -127,8 +130,10 @@ impl Program {
             _ => "int",
         };
         let mut source = format!(
-            "typedef {name} W;\n#define IS_FLOAT {}\nconstexpr int BLOCK = {BLOCK}, TILE = {TILE}, \
-             OPERANDS = {OPERANDS}, OUTPUT = {OUTPUT}, MAX_LOOPS = {MAX_LOOPS}, ARGS_BYTES = {};\n",
+            "typedef {name} W;\n#define IS_FLOAT {}\nconstexpr int BLOCK = {BLOCK}, \
+             SMALL_TILE = {SMALL_TILE}, LARGE_TILE = {LARGE_TILE}, \
+             SMALL_WINDOW = {SMALL_WINDOW}, OPERANDS = {OPERANDS}, OUTPUT = {OUTPUT}, \
+             MAX_LOOPS = {MAX_LOOPS}, ARGS_BYTES = {};\n",
             u8::from(self.wide.is_float()),
             size_of::<Args>(),
         );
@@ -152,18 +157,24 @@ impl Kernel {
     pub fn source(&self) -> String {
         let settings = SETTINGS.iter().zip(self.settings);
         let settings = settings.map(|(name, value)| format!("constexpr int {name} = {value};\n"));
-        settings.collect::<String>() + GPU_PRELUDE + &self.program.source()
+        let name = format!("#define NAME {}\n", self.name());
+        name + &settings.collect::<String>() + GPU_PRELUDE + &self.program.source()
+    }
+
+    /// That of its entry point, which profilers show.
+    pub(crate) fn name(&self) -> String {
+        format!("demitasse_{}", self.op_name())
+    }
+
+    /// The name of what it computes.
+    pub fn op_name(&self) -> String {
+        format!("{:?}", Op::ALL[self.settings[0] as usize])
     }
 }
 
 #[cfg(feature = "seam")]
 impl Kernel {
-    /// The name of what it computes.
-    pub fn op_name(&self) -> String {
-        format!("{:?}", Op::ALL[self.settings[0] as usize])
-    }
-
-    /// All such names.
+    /// Every [`op_name`](Self::op_name).
     pub fn op_names() -> Vec<String> {
         Op::ALL.iter().map(|op| format!("{op:?}")).collect()
     }

@@ -40,7 +40,7 @@ use demitasse_core::{Device, Error, Result, Storage, error};
 use faults::Faults;
 use kernel::Kernel;
 use plan::Plan;
-use seam::{ALIGNMENT, Driver, Function};
+use seam::{ALIGNMENT, Driver, Function, Limits};
 
 /// One stream on one GPU, with its pool of memory.
 ///
@@ -53,6 +53,7 @@ pub struct Cuda {
     driver: Box<dyn Driver>,
     functions: RefCell<HashMap<Kernel, Function>>,
     faults: Faults,
+    limits: Limits,
     space: AddressSpace,
     allows_tf32: bool,
 }
@@ -72,6 +73,15 @@ impl Cuda {
         Self::on(driver)
     }
 
+    /// Gives cuBLAS even the smallest products.
+    #[cfg(feature = "seam")]
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_own_products(mut self) -> Self {
+        self.limits.small_product = 0;
+        self
+    }
+
     fn on(driver: Box<dyn Driver>) -> Result<Self> {
         // Memory is ordered by its stream, so two streams on one GPU must not be paired either. The
         // numbers start far from those that users give to devices of their own.
@@ -82,6 +92,7 @@ impl Cuda {
             .map_err(|_| error!(Overflow, "this process has opened too many devices"))?;
         Ok(Self {
             faults: Faults::new(&*driver)?,
+            limits: driver.limits(),
             driver,
             functions: RefCell::default(),
             space: AddressSpace::Device(space),
@@ -130,8 +141,8 @@ impl fmt::Debug for Cuda {
 
 impl Drop for Cuda {
     fn drop(&mut self) {
-        // SAFETY: the record is a block of this driver, and no kernel is launched after this.
-        unsafe { self.driver.release(self.faults.address) }
+        // SAFETY: the record is of this driver, and no kernel is launched after this.
+        unsafe { self.faults.release(&*self.driver) }
     }
 }
 
@@ -193,9 +204,10 @@ unsafe impl Storage for Cuda {
             .ok_or_else(|| Error::out_of_memory(layout.size(), None))
     }
 
-    unsafe fn release(&self, block: NonNull<u8>, _: Layout) {
+    unsafe fn release(&self, block: NonNull<u8>, layout: Layout) {
+        let (address, bytes) = (block.addr().get() as u64, layout.size().max(1));
         // SAFETY: the caller's promise.
-        unsafe { self.driver.release(block.addr().get() as u64) }
+        unsafe { self.driver.release(address, bytes) }
     }
 
     fn address_space(&self) -> AddressSpace {

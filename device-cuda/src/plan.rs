@@ -73,7 +73,7 @@ impl<'a> Plan<'a> {
     pub fn new(gpu: &'a Cuda, task: &'a Task<'a>) -> Self {
         Self {
             gpu,
-            limits: gpu.driver.limits(),
+            limits: gpu.limits,
             task,
             steps: Vec::new(),
             scratch: Vec::new(),

@@ -55,6 +55,8 @@ pub struct Limits {
     pub spare_elements: usize,
     /// The most products in one call of cuBLAS.
     pub products: usize,
+    /// The most multiply-adds for which a product is left to the reduction kernel.
+    pub small_product: usize,
 }
 
 impl Limits {
@@ -66,6 +68,7 @@ impl Limits {
             spare_elements: 64 << 20,
             // Any dim of a grid can count these.
             products: 65_535,
+            small_product: 1 << 20,
         }
     }
 }
@@ -87,8 +90,8 @@ pub unsafe trait Driver {
 
     /// # Safety
     ///
-    /// The block is this driver's, and no later call uses it.
-    unsafe fn release(&self, block: u64);
+    /// The block is this driver's and of this size, and no later call uses it.
+    unsafe fn release(&self, block: u64, bytes: usize);
 
     /// Gives unused memory back to the system.
     fn trim(&self) -> Result;

@@ -38,9 +38,12 @@ pub struct Model {
 }
 
 impl Model {
-    /// With one multiprocessor, grids stride.
+    /// With one multiprocessor, grids stride. Even its smallest products go to cuBLAS.
     pub const SMALL: Self = Self {
-        limits: Limits::of(1),
+        limits: Limits {
+            small_product: 0,
+            ..Limits::of(1)
+        },
         is_backwards: false,
     };
     /// It has the multiprocessors of an H100, and treats every tensor as a large one.
@@ -50,8 +53,14 @@ impl Model {
             small_index: 0,
             spare_elements: 100,
             products: 2,
+            small_product: 0,
         },
         is_backwards: true,
+    };
+    /// It has all the limits of an H100.
+    pub const REAL: Self = Self {
+        limits: Limits::of(132),
+        is_backwards: false,
     };
 
     pub fn open(self) -> Result<(Cuda, Rc<Log>)> {
@@ -103,8 +112,9 @@ unsafe impl Driver for Emulator {
         Ok(address)
     }
 
-    unsafe fn release(&self, block: u64) {
+    unsafe fn release(&self, block: u64, bytes: usize) {
         let layout = self.log.blocks.borrow_mut().remove(&block);
+        assert_eq!(layout.map(|layout| layout.size()), Some(bytes));
         // SAFETY: the block was allocated with this layout.
         unsafe { dealloc(pointer(block as usize), layout.expect("a live block")) }
     }

@@ -6,7 +6,7 @@ use super::{A, ADDEND, B, contract, map};
 use crate::args::{Axis, Loops, OUTPUT, Start, advance, count, make_dense};
 use crate::kernel::wide;
 use crate::plan::Plan;
-use crate::seam::{Gemm, Matrices};
+use crate::seam::{Gemm, Limits, Matrices};
 
 /// The places of a [`Product`]'s loops. Any others follow, and each of their turns is one call.
 const ROWS: usize = 0;
@@ -20,35 +20,70 @@ const CALLED: usize = 4;
 const FEW_CALLS: usize = 8;
 const WORTH_A_CALL: usize = 1 << 20;
 
+/// Whether `a`, `b` and the output vary along the rows, the columns and the depth.
+const ROLES: [[bool; 3]; 3] = [
+    [true, false, true],
+    [false, true, true],
+    [true, true, false],
+];
+/// About the side of the tiles in which cuBLAS works.
+const TILE_SIDE: usize = 128;
+
 pub(super) struct Product {
     loops: Loops,
     scalars: [i64; 3],
 }
 
 impl Product {
-    /// The matrix product in tidy loops, if they have one that suits cuBLAS.
-    pub fn of(loops: &Loops, scalars: [i64; 3], spare_elements: usize) -> Option<Self> {
+    /// The cheapest matrix product in tidy loops, if they have one that suits cuBLAS.
+    pub fn of(loops: &Loops, scalars: [i64; 3], limits: &Limits) -> Option<Self> {
         // With an `α` of 0 cuBLAS reads no factor, and would lose their NaNs.
         if !loops.dtype(A).is_float() || f64::from_bits(scalars[0] as u64) == 0.0 {
             return None;
         }
         loops.operands[B]?;
-        let mut rest = loops.axes.clone();
-        let mut take = |suits: &dyn Fn(&Axis) -> bool| {
-            let places = (0..rest.len()).filter(|&place| suits(&rest[place]));
-            let longest = places.max_by_key(|&place| rest[place].len);
-            longest.map_or(Axis::ONCE, |place| rest.remove(place))
-        };
-        let varying = |axis: &Axis| [A, B, OUTPUT].map(|operand| axis.strides[operand] != 0);
-        let rows = take(&|axis| varying(axis) == [true, false, true]);
-        let columns = take(&|axis| varying(axis) == [false, true, true]);
-        let depth = take(&|axis| varying(axis) == [true, true, false]);
-        let kept = loops.axes.iter().filter(|axis| !axis.is_summed());
-        let outputs: usize = kept.map(|axis| axis.len).product();
-        // The products along a summed loop each need an output of their own.
-        let strided = take(&|axis| !axis.is_summed() || axis.len <= spare_elements / outputs);
+        // A call of cuBLAS costs the host more than a launch, and a bias needs a launch beside it.
+        if count(&loops.axes) <= limits.small_product {
+            return None;
+        }
+        let [rows, columns, depths] = ROLES.map(|role| {
+            let varying = |axis: &Axis| [A, B, OUTPUT].map(|operand| axis.strides[operand] != 0);
+            let places = (0..loops.axes.len()).filter(|&place| varying(&loops.axes[place]) == role);
+            let places: Vec<_> = places.map(Some).collect();
+            if places.is_empty() {
+                vec![None]
+            } else {
+                places
+            }
+        });
+        let pairs = rows
+            .iter()
+            .flat_map(|&row| columns.iter().map(move |&column| (row, column)));
+        let choices =
+            pairs.flat_map(|(row, column)| depths.iter().map(move |&depth| [row, column, depth]));
+        let products =
+            choices.filter_map(|places| Self::with_matrix(loops, places, scalars, limits));
+        products.min_by_key(Self::cost)
+    }
 
-        let matrix = [rows, columns, depth];
+    /// The product whose rows, columns and depth are the loops at these places.
+    fn with_matrix(
+        loops: &Loops,
+        places: [Option<usize>; 3],
+        scalars: [i64; 3],
+        limits: &Limits,
+    ) -> Option<Self> {
+        let matrix = places.map(|place| place.map_or(Axis::ONCE, |place| loops.axes[place]));
+        let rest = (0..loops.axes.len()).filter(|&place| !places.contains(&Some(place)));
+        let mut rest: Vec<_> = rest.map(|place| loops.axes[place]).collect();
+        // The products along a summed loop each need an output of their own.
+        let most_summed = limits.spare_elements / loops.elements(OUTPUT);
+        let strided = (0..rest.len())
+            .filter(|&place| !rest[place].is_summed() || rest[place].len <= most_summed)
+            .max_by_key(|&place| rest[place].len)
+            .map_or(Axis::ONCE, |place| rest.remove(place));
+
+        let [rows, columns, depth] = matrix;
         let is_product = depth.len > 1 && (rows.len > 1 || columns.len > 1);
         let fits = matrix.iter().all(|axis| i32::try_from(axis.len).is_ok());
         let work = count(&matrix).saturating_mul(strided.len);
@@ -57,6 +92,28 @@ impl Product {
         let operands = loops.operands;
         let loops = Loops { operands, axes };
         (is_product && fits && is_worthwhile).then_some(Self { loops, scalars })
+    }
+
+    /// Roughly the elements that are moved. A short side makes cuBLAS read the others more often, and
+    /// an operand that is no matrix is read and written once more.
+    fn cost(&self) -> usize {
+        let axes = &self.loops.axes;
+        let rereads = axes[..STRIDED]
+            .iter()
+            .map(|side| count(axes) / side.len.min(TILE_SIDE));
+        let operands = [
+            (A, [ROWS, DEPTH]),
+            (B, [DEPTH, COLUMNS]),
+            (OUTPUT, [ROWS, COLUMNS]),
+        ];
+        let copied = operands.into_iter().filter(|&(operand, [i, j])| {
+            self.leading(operand, [i, j])
+                .or(self.leading(operand, [j, i]))
+                .is_none()
+        });
+        let copies = copied.map(|(operand, _)| self.loops.elements(operand).saturating_mul(2));
+        let calls = count(&axes[CALLED..]).saturating_mul(WORTH_A_CALL);
+        rereads.chain(copies).fold(calls, usize::saturating_add)
     }
 
     pub fn plan(mut self, plan: &mut Plan<'_>) -> Result {

@@ -67,15 +67,16 @@ fn folds(op: Op) -> usize {
 /// How many elements of input 0 a fold reads at once. A lane must be whole, aligned vectors, enough
 /// for a warp, and no other input may vary along it.
 fn vector_width(operands: &Operands, outer: &[Axis], inner: &[Axis]) -> usize {
-    let (Some(start), [lane]) = (operands[0], inner) else {
+    let (Some(start), [row, rows @ ..]) = (operands[0], inner) else {
         return 1;
     };
     let width = VECTOR_BYTES / start.dtype.size();
-    let is_alone = lane.strides[..OUTPUT] == [1, 0, 0, 0, 0];
-    let is_whole = lane.len % width == 0 && lane.len >= WARP * width;
+    let is_alone = inner.iter().all(|axis| axis.strides[1..OUTPUT] == [0; 4]);
+    let is_whole = row.strides[0] == 1 && row.len % width == 0 && count(inner) >= WARP * width;
     let is_aligned = start.address % VECTOR_BYTES as u64 == 0
         && outer
             .iter()
+            .chain(rows)
             .all(|axis| axis.strides[0] % width as isize == 0);
     if is_alone && is_whole && is_aligned {
         width

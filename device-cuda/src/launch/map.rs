@@ -5,7 +5,7 @@ use demitasse_core::{DType, Result};
 
 use super::{as_bits, scalars};
 use crate::args::{Axis, Loops, OUTPUT, Start, count, make_dense};
-use crate::kernel::{BLOCK, Family, Op, TILE, VECTOR_BYTES, wide};
+use crate::kernel::{BLOCK, Family, LARGE_TILE, Op, SMALL_TILE, VECTOR_BYTES, wide};
 use crate::plan::{Launch, Plan};
 
 const INPUTS: [usize; 3] = [0, 1, 2];
@@ -65,11 +65,12 @@ pub(super) fn run(
     } else if let Some(turned) = turned_axis(&outer) {
         outer.swap(1, turned);
         inner = outer[..2].to_vec();
+        let tile = tile_side(plan, &outer);
         for side in &mut outer[..2] {
-            *side = side.in_steps(TILE, side.len.div_ceil(TILE));
+            *side = side.in_steps(tile, side.len.div_ceil(tile));
         }
         launch.mask = mask(|input| runs_along(input, &inner[1], &inner[0]));
-        (launch.width, threads_a_turn) = (0, BLOCK);
+        (launch.width, threads_a_turn) = (tile, BLOCK);
     }
     (launch.outer, launch.inner) = (&outer, &inner);
     plan.launch(&launch, count(&outer).saturating_mul(threads_a_turn))
@@ -97,6 +98,16 @@ fn vector_width(loops: &Loops) -> Option<usize> {
     };
     let is_whole = row.len % width == 0 || (others.is_empty() && row.len > width);
     (is_whole && varying.all(is_aligned)).then_some(width)
+}
+
+/// Large tiles use the memory better, if they are mostly full and each multiprocessor has several.
+fn tile_side(plan: &Plan<'_>, axes: &[Axis]) -> usize {
+    let fills = |side: &Axis| side.len.next_multiple_of(LARGE_TILE) - side.len <= side.len / 4;
+    let are_many = count(axes) / LARGE_TILE.pow(2) >= 4 * plan.limits.processors;
+    match are_many && axes[..2].iter().all(fills) {
+        true => LARGE_TILE,
+        false => SMALL_TILE,
+    }
 }
 
 fn runs_along(input: usize, axis: &Axis, rather_than: &Axis) -> bool {

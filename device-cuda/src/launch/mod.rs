@@ -92,7 +92,7 @@ fn contract(plan: &mut Plan<'_>, mut loops: Loops, scalars: [i64; 3]) -> Result 
         let wide = wide(loops.dtype(A));
         return map::run(plan, Op::Scale, wide, loops, scalars);
     }
-    match blas::Product::of(&loops, scalars, plan.limits.spare_elements) {
+    match blas::Product::of(&loops, scalars, &plan.limits) {
         Some(product) => product.plan(plan),
         None => lanes::sum(plan, &loops, scalars),
     }

@@ -5,7 +5,7 @@ use demitasse_core::{DType, Result};
 
 use super::{A, ADDEND, B, contract, ones};
 use crate::args::{Axis, Loops, OUTPUT, Start, count, make_dense};
-use crate::kernel::{Family, Op, wide};
+use crate::kernel::{Family, Op, SMALL_WINDOW, wide};
 use crate::plan::{Launch, Plan};
 
 /// The operands that count the row and the column of `x`.
@@ -54,7 +54,7 @@ pub(super) fn task(plan: &mut Plan<'_>, op: Op, task: &Task<'_>, geometry: &Geom
     }
 }
 
-/// Launches a thread for each position of the output.
+/// Launches a thread for each position of the output, or for each window of a pool's gradient.
 fn slide(
     plan: &mut Plan<'_>,
     op: Op,
@@ -92,7 +92,6 @@ fn slide(
         }
         taps = taps.max(images.taps);
     }
-    let mut is_large = false;
     let sides = [0, 1].map(|side| {
         let (padding, counter) = (geometry.padding[side] as isize, COUNTERS[side]);
         let (first, step) = match makes_x {
@@ -101,7 +100,6 @@ fn slide(
         };
         loops.operands[counter] = Some(Start::counter(first));
         loops.axes[2 + side].strides[counter] = step;
-        is_large |= i32::try_from(geometry.input_size[side] as isize + padding).is_err();
         let sizes = [
             geometry.input_size,
             geometry.output_size,
@@ -111,15 +109,53 @@ fn slide(
         let [input, output, kernel, dilation] = sizes.map(|pair| pair[side] as i64);
         [input, output, kernel, dilation, taps[side] as i64]
     });
+    let [height, width] = geometry.kernel;
+    let is_small_window = height.saturating_mul(width) <= SMALL_WINDOW;
+    let by_windows =
+        makes_x && op != Op::Fold && is_small_window && geometry.kernel == geometry.stride;
+    if by_windows {
+        for (axis, within) in loops.axes[2..].iter_mut().zip(&mut plane) {
+            for place in [ADDEND, OUTPUT] {
+                within.strides[place] = axis.strides[place];
+            }
+            *axis = axis.in_steps(within.len, axis.len.div_ceil(within.len));
+        }
+    }
     loops.tidy();
     let launch = Launch {
         outer: &loops.axes,
         inner: &plane,
         own: sides.as_flattened(),
-        is_large,
+        width: by_windows.into(),
+        mask: if is_small_window {
+            (height << 8 | width) as u32
+        } else {
+            0
+        },
+        is_large: plane_extent(geometry, &plane, taps) > plan.limits.small_index,
         ..Launch::new(Family::Window, op, wide(output.start.dtype), loops.operands)
     };
     plan.launch(&launch, count(&loops.axes))
+}
+
+/// A bound on every position and distance within a plane of an input.
+fn plane_extent(geometry: &Geometry, plane: &[Axis; 2], taps: [isize; 2]) -> usize {
+    let [down, across] = [0, 1].map(|side| {
+        let padded = geometry.padding[side]
+            .saturating_mul(2)
+            .saturating_add(geometry.input_size[side]);
+        let strides = plane[side].strides.map(isize::unsigned_abs);
+        let reach = padded.saturating_mul(strides.into_iter().fold(1, usize::max));
+        let window = taps[side]
+            .unsigned_abs()
+            .saturating_mul(geometry.kernel[side]);
+        let steps = [geometry.stride[side], geometry.dilation[side]];
+        steps
+            .into_iter()
+            .chain([window])
+            .fold(reach, usize::saturating_add)
+    });
+    down.saturating_add(across)
 }
 
 /// A convolution or one of its gradients, a few samples at a time so that the scratch stays bounded.

@@ -23,10 +23,12 @@ macro_rules! require {
 
 mod blas;
 mod compiler;
+mod spares;
 mod stream;
 mod uploads;
 
 use std::cell::RefCell;
+use std::ffi::CString;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys;
@@ -96,12 +98,9 @@ unsafe impl Driver for Gpu {
         self.stream.allocate(bytes)
     }
 
-    unsafe fn release(&self, block: u64) {
-        // Only a failed GPU refuses, and the next read reports that.
-        if let Ok(stream) = self.stream.enter() {
-            // SAFETY: the caller's promise.
-            unsafe { sys::cuMemFreeAsync(block, stream) };
-        }
+    unsafe fn release(&self, block: u64, bytes: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.stream.release(block, bytes) }
     }
 
     fn trim(&self) -> Result {
@@ -127,6 +126,7 @@ unsafe impl Driver for Gpu {
 
     fn load(&self, kernel: &Kernel) -> Result<Function> {
         let image = self.compiler.compile_or_recall(&kernel.source())?;
+        let name = CString::new(kernel.name()).unwrap_or_default();
         self.stream.enter()?;
         let (mut module, mut function) = (null_mut(), null_mut());
         // SAFETY: the image is whole, and as NVRTC made it. The module lives as long as `self`.
@@ -134,7 +134,7 @@ unsafe impl Driver for Gpu {
             let status = sys::cuModuleLoadData(&mut module, image.as_ptr().cast());
             check("load a kernel", status)?;
             self.modules.borrow_mut().push(module);
-            let status = sys::cuModuleGetFunction(&mut function, module, c"run".as_ptr());
+            let status = sys::cuModuleGetFunction(&mut function, module, name.as_ptr());
             check("load a kernel", status)?;
         }
         Ok(Function(function.expose_provenance()))

@@ -1,10 +1,13 @@
 //! A stream in a GPU's primary context, and its pool of memory.
 
+use std::cell::RefCell;
 use std::ffi::CStr;
 use std::ptr::{null, null_mut};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use demitasse_core::{Error, Result, error};
+
+use super::spares::Spares;
 
 const SUCCESS: u32 = CUresult::CUDA_SUCCESS as u32;
 const OUT_OF_MEMORY: u32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
@@ -42,6 +45,7 @@ pub(super) struct Stream {
     context: sys::CUcontext,
     raw: sys::CUstream,
     pool: sys::CUmemoryPool,
+    spares: RefCell<Spares>,
 }
 
 impl Stream {
@@ -70,6 +74,7 @@ impl Stream {
             context: null_mut(),
             raw: null_mut(),
             pool: null_mut(),
+            spares: RefCell::default(),
         };
         stream.start().map(|()| stream)
     }
@@ -134,6 +139,7 @@ impl Stream {
     }
 
     pub fn trim(&self) -> Result {
+        self.spares.borrow_mut().clear(|block| self.free(block));
         self.synchronize()?;
         // SAFETY: the pool is live.
         check("trim its pool", unsafe {
@@ -142,6 +148,9 @@ impl Stream {
     }
 
     pub fn allocate(&self, bytes: usize) -> Result<u64> {
+        if let Some(block) = self.spares.borrow_mut().take(bytes) {
+            return Ok(block);
+        }
         let (stream, mut block) = (self.enter()?, 0);
         // SAFETY: the pool and the stream are live.
         let mut ask =
@@ -155,6 +164,22 @@ impl Stream {
         check("allocate", status)
             .map(|()| block)
             .map_err(|error| explain_refusal(error, status, bytes))
+    }
+
+    /// # Safety
+    ///
+    /// `allocate` gave the block for this size, and no later call uses it.
+    pub unsafe fn release(&self, block: u64, bytes: usize) {
+        let mut spares = self.spares.borrow_mut();
+        spares.put(block, bytes, |block| self.free(block));
+    }
+
+    fn free(&self, spare: u64) {
+        // Only a failed GPU refuses, and the next read reports that.
+        if let Ok(stream) = self.enter() {
+            // SAFETY: the block was released, and is no longer among the spares.
+            unsafe { sys::cuMemFreeAsync(spare, stream) };
+        }
     }
 }
 
@@ -207,6 +232,7 @@ fn find(ordinal: usize) -> Result<sys::CUdevice> {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        self.spares.borrow_mut().clear(|block| self.free(block));
         // SAFETY: each handle that is not null is ours, and is not used again.
         unsafe {
             if !self.pool.is_null() {
