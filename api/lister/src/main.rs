@@ -1,0 +1,66 @@
+//! Prints the public API in one of rustdoc's JSON files, one promise a line, in sorted order. It
+//! leaves out what changes when code merely moves. `scripts/public-api` runs it.
+
+#![forbid(unsafe_code)]
+
+use std::collections::BTreeSet;
+use std::error::Error;
+
+use public_api::{Builder, PublicItem, tokens::Token};
+use serde_json::Value;
+
+/// The compiler implements these as private fields happen to allow. Of its traits, only `Send` and
+/// `Sync` are promised.
+const INCIDENTAL: [&str; 6] = [
+    "Freeze",
+    "RefUnwindSafe",
+    "StructuralPartialEq",
+    "Unpin",
+    "UnsafeUnpin",
+    "UnwindSafe",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let path = std::env::args().nth(1).ok_or("usage: api-lister JSON")?;
+    let json: Value = serde_json::from_slice(&std::fs::read(&path)?)?;
+    let api = Builder::from_rustdoc_json(path)
+        .omit_blanket_impls(true)
+        .build()?;
+    let inner = |id: u32| &json["index"][id.to_string()]["inner"];
+
+    let mut lines = BTreeSet::new();
+    for item in api.items() {
+        let own = inner(item.id().0);
+        let implemented = own["impl"]["trait"]["path"].as_str();
+        let is_incidental = implemented.is_some_and(|name| INCIDENTAL.contains(&name));
+        // The trait itself lists its methods.
+        let is_implementation = own["function"].is_object()
+            && (item.parent_id()).is_some_and(|it| inner(it.0)["impl"]["trait"].is_object());
+        if !is_incidental && !is_implementation {
+            let is_required = own["function"]["has_body"] == false;
+            lines.insert(render(item) + if is_required { " // required" } else { "" });
+        }
+    }
+    lines.iter().for_each(|line| println!("{line}"));
+    Ok(())
+}
+
+/// The item under its whole path. The types that it mentions lose their modules, which may be
+/// private, and keep their crate unless it is the standard library.
+fn render(item: &PublicItem) -> String {
+    let tokens: Vec<_> = item.tokens().collect();
+    let mut is_own_path = tokens.iter().any(|token| token.text() == "pub");
+    let (mut line, mut rest) = (String::new(), &tokens[..]);
+    while let Some(token) = rest.first() {
+        let is_module = |pair: &&[&Token]| matches!(pair, [Token::Identifier(_), colons] if colons.text() == "::");
+        let modules = rest.chunks(2).take_while(is_module).count();
+        let (path, after) = rest.split_at((2 * modules).max(1));
+        if modules == 0 || std::mem::take(&mut is_own_path) {
+            line.extend(path.iter().map(|token| token.text()));
+        } else if !["alloc", "core", "std"].contains(&token.text()) {
+            line += &format!("{}::", token.text());
+        }
+        rest = after;
+    }
+    line
+}
