@@ -30,8 +30,9 @@ fn a_missing_gradient_differs_from_a_missing_graph() {
 fn a_gradient_that_is_set_is_copied_and_must_match() {
     watched(|ctx, _| {
         let (x, given) = (leaf(ctx, &[1.0, 2.0])?, vector(ctx, &[5.0, 6.0])?);
-        x.flip(0)?.set_grad(&given)?;
-        given.fill(0)?;
+        x.flip(0)?.set_grad(&given.require_grad()?)?;
+        assert!(!x.grad()?.requires_grad());
+        ctx.no_grad(|| given.fill(0))?;
         x.sum_all()?.backward()?;
         assert_eq!((grad(&x), values(&given)), (vec![7.0, 6.0], vec![0.0, 0.0]));
         assert_eq!(kind(x.set_grad(&vector(ctx, &[1.0])?)), ErrorKind::Shape);

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::panic::resume_unwind;
 
-use demitasse::autograd::{self, gradcheck};
+use demitasse::autograd::{self, Graph, gradcheck};
 use demitasse::device::Params;
 use demitasse::prelude::*;
 use demitasse::{Backprop, ErrorKind, Inputs, Operation, Output, Saves};
@@ -217,6 +217,50 @@ fn kernels_and_rules_that_reach_back_into_the_context_do_no_harm() -> Result {
     drop(x);
     assert_eq!(ctx.usage().used, 0);
     Ok(())
+}
+
+#[test]
+fn a_kernel_or_a_rule_may_end_a_graph_that_is_recording_it() -> Result {
+    thread_local!(static OLDER: RefCell<Option<Graph<'static>>> = const { RefCell::new(None) });
+    static ENDER: Operation = Operation::new("ender", |_, _| {
+        OLDER.take();
+        Ok(())
+    })
+    .with_gradient(&[Saves::input(0)], |step| {
+        OLDER.take();
+        step.add(&step.input(0)?)
+    });
+    let ctx = demitasse::context();
+    for is_ended_by_kernel in [true, false] {
+        let (mut older, younger) = (Some(ctx.new_graph("older")?), ctx.new_graph("younger")?);
+        let x = vector(ctx, &[3.0])?;
+        for graph in older.iter().chain([&younger]) {
+            graph.require_grad(&x)?;
+        }
+        OLDER.set(older.take_if(|_| is_ended_by_kernel));
+        let y = ENDER.call(&[&x]).output([1])?;
+        OLDER.set(older);
+        younger.backward(&y)?;
+        assert_eq!(values(&younger.grad(&x)?), [3.0]);
+        ctx.check_consistency()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_rule_may_read_the_gradient_that_it_adds_to_more_than_once() {
+    static TWICE: Operation =
+        Operation::new("twice", |_, _| Ok(())).with_gradient(&[Saves::input(1)], |step| {
+            let other = step.input(1)?;
+            step.add(&other).and(step.add(&other))
+        });
+    watched(|ctx, _| {
+        let x = leaf(ctx, &[0.0])?;
+        x.backward()?;
+        TWICE.call(&[&x, &x.grad()?]).output([])?.backward()?;
+        assert_eq!(grad(&x), [3.0]);
+        Ok(())
+    });
 }
 
 #[test]

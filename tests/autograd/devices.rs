@@ -238,7 +238,7 @@ fn only_a_first_write_that_leaves_gaps_is_zeroed_first() -> Result {
     Ok(())
 }
 
-/// A host device that only takes note of matrix products, and can fail them.
+/// A host device that only counts matrix products, and can break down.
 #[derive(Default)]
 struct Watcher {
     products: Cell<usize>,
@@ -249,11 +249,9 @@ struct Watcher {
 unsafe impl Device for Watcher {
     fn run(&self, task: &Task<'_>) -> Result<Outcome> {
         assert!(task.output().address::<u8>().addr().is_multiple_of(256));
-        if task.kind() == Kind::MatMul {
-            self.products.update(|count| count + 1);
-            self.synchronize()?;
-        }
-        Ok(Outcome::Declined)
+        self.products
+            .update(|count| count + usize::from(task.kind() == Kind::MatMul));
+        self.synchronize().map(|()| Outcome::Declined)
     }
 
     fn alignment(&self, _: usize) -> usize {
@@ -276,10 +274,12 @@ fn on_the_host_a_declined_operation_runs_portably_and_a_failed_one_leaves_no_tra
         x.matmul(&x)?.backward()?;
         assert_eq!((grad(&x), watcher.products.get()), (vec![2.0, 4.0], 3));
 
-        let before = (ctx.usage(), storage.live_bytes());
+        let lazy = ctx.zeros([2])?;
+        let before = (ctx.usage().used, storage.live_bytes());
         watcher.is_broken.set(true);
         assert_eq!(x.matmul(&x).unwrap_err().to_string(), "matmul: overheated");
-        assert_eq!((ctx.usage(), storage.live_bytes()), before);
+        assert_eq!(kind(lazy.assign(&x)), ErrorKind::Device);
+        assert_eq!((ctx.usage().used, storage.live_bytes()), before);
         assert_eq!(kind(ctx.synchronize()), ErrorKind::Device);
         Ok(())
     })

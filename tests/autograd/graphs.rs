@@ -82,7 +82,12 @@ fn backward_is_recorded_in_all_older_graphs_and_in_no_younger() {
         for graph in [&young, &old, &middle] {
             graph.require_grad(&x)?;
         }
-        middle.backward(&x.powf(4.0)?)?;
+        let seed = ctx.ones([1])?;
+        young.require_grad(&seed)?;
+        Backward::of(&x.powf(4.0)?)
+            .graph(&middle)
+            .seed(&seed)
+            .run()?;
         let first = middle.grad(&x)?;
         let is_in = [&old, &middle, &young].map(|graph| graph.tracks(&first));
         assert_eq!(is_in, [true, false, false]);
@@ -148,5 +153,30 @@ fn a_refused_pass_closes_no_graph() {
         inner.require_grad(&x)?;
         assert_eq!(kind(freed.backward()), ErrorKind::GraphFreed);
         inner.backward(&x.square()?)
+    });
+}
+
+#[test]
+fn no_grad_keeps_backward_out_of_the_older_graphs() {
+    watched(|ctx, _| {
+        let (x, inner) = (leaf(ctx, &[3.0])?, ctx.new_graph("inner")?);
+        inner.require_grad(&x)?;
+        let y = x.square()?;
+        ctx.no_grad(|| inner.backward(&y))?;
+        let slope = inner.grad(&x)?;
+        assert_eq!((values(&slope), slope.requires_grad()), (vec![6.0], false));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_graph_is_neither_closed_nor_connected_because_the_last_in_its_place_was() {
+    watched(|ctx, _| {
+        let (x, first) = (leaf(ctx, &[3.0])?, ctx.new_graph("first")?);
+        first.require_grad(&x).and(x.backward())?;
+        drop(first);
+        let (apart, second) = (vector(ctx, &[1.0])?, ctx.new_graph("second")?);
+        second.require_grad(&apart).and(x.backward())?;
+        second.backward(&apart)
     });
 }

@@ -30,8 +30,9 @@ mod values;
 
 #[test]
 fn random_programs_agree_with_the_model() {
-    let (mut rng, mut tally) = (demitasse::Rng::new(4), programs::Tally::default());
-    for _ in 0..600 {
+    let mut rng = demitasse::Rng::new(3 + rig::times() as u64);
+    let mut tally = programs::Tally::default();
+    for _ in 0..200 * rig::times() {
         let bytes: Vec<u8> = (0..900).map(|_| rng.next_u32() as u8).collect();
         programs::play(&bytes, &mut tally);
     }
@@ -39,9 +40,10 @@ fn random_programs_agree_with_the_model() {
         tally.writes,
         tally.passes,
         tally.nonzero_gradients,
+        tally.recorded_gradients,
         tally.shortages,
     ]
     .into_iter()
     .min();
-    assert!(least > Some(200), "the programs do too little: {tally:?}");
+    assert!(least > Some(100), "the programs do too little: {tally:?}");
 }

@@ -69,3 +69,8 @@ pub fn on_stack(bytes: usize, test: fn() -> Result) {
     let thread = std::thread::Builder::new().stack_size(bytes).spawn(test);
     thread.unwrap().join().unwrap().unwrap();
 }
+
+/// `TRIALS_TIMES=20` makes the random tests try twenty times as many cases, and other ones.
+pub fn times() -> usize {
+    std::env::var("TRIALS_TIMES").map_or(1, |text| text.parse().unwrap())
+}

@@ -88,8 +88,10 @@ fn unwritten_data_of_every_dtype_reads_as_zero() {
             x.select(0, 1)?.fill(1)?;
             assert_eq!(values(&x.cast(DType::F32)?), [0.0, 1.0]);
         }
-        ctx.zeros([2])?
-            .with_slice_mut(|slice: &mut [f32]| assert_eq!(slice, [0.0; 2]))
+        let x = ctx.zeros([2])?;
+        x.with_slice_mut(|slice: &mut [f32]| slice[1] += 1.0)?;
+        assert_eq!(values(&x), [0.0, 1.0]);
+        Ok(())
     });
 }
 

@@ -1,9 +1,9 @@
 //! What a write in place does to histories, and to the values that they saved.
 
 use demitasse::prelude::*;
-use demitasse::{ErrorKind, Rng};
+use demitasse::{Cpu, Device, ErrorKind, Portable, Rng};
 
-use crate::rig::{grad, kind, leaf, values, vector, watched};
+use crate::rig::{grad, kind, leaf, values, vector, watched, watched_on};
 
 #[test]
 fn an_unrecorded_write_changes_values_but_not_history() {
@@ -199,4 +199,51 @@ fn writes_from_the_host_protect_saved_values() {
         assert_eq!(grad(&w), [111.0, 212.0]);
         Ok(())
     });
+}
+
+#[test]
+fn each_value_that_one_write_overlaps_gets_its_own_copy() {
+    watched(|ctx, _| {
+        let (w, rows, loss) = (leaf(ctx, &[1.0])?, ctx.zeros([20, 1])?, ctx.zeros([])?);
+        for t in 0..20 {
+            let row = rows.select(0, t)?;
+            row.fill(t)?;
+            loss.add_product(&row, &w, 1, 1)?;
+        }
+        // By now a summary of the saved rows answers for them, and it must know the latest.
+        rows.select(0, 19)?.fill(100)?;
+        rows.fill(100)?;
+        loss.backward()?;
+        assert_eq!(grad(&w), [190.0]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_replaced_version_gets_gradients_through_the_write_and_through_a_recorded_pass() {
+    watched(|ctx, _| {
+        let x = leaf(ctx, &[1.0, 2.0])?;
+        let y = x.copy()?;
+        let squares = y.square()?.sum_all()?;
+        y.select(0, 0)?.fill(5)?;
+        let [slope] = demitasse::autograd::grad(&squares, [&x])?;
+        slope.add(&y)?.sum_all()?.backward()?;
+        assert_eq!(grad(&x), [2.0, 2.0 + 1.0]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_long_sum_into_its_own_factor_reads_the_old_values_throughout() -> Result {
+    for device in [&Portable as &dyn Device, &Cpu::new()] {
+        watched_on(device, 1 << 16, |ctx, _| -> Result {
+            for dims in [[40, 1, 1], [1, 40, 1], [1, 1, 40]] {
+                let y = ctx.full(dims, 2)?;
+                y.add_product(&y, &ctx.ones([40, 40, 40])?, 1, 1)?;
+                assert_eq!(values(&y), [3202.0; 40]);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
 }

@@ -1,5 +1,4 @@
-//! What holds for every operation, tried on random arguments. `TRIALS_TIMES=20` tries twenty times
-//! as many, and other ones.
+//! What holds for every operation, tried on random arguments.
 
 mod arguments;
 mod calls;
@@ -27,7 +26,7 @@ type Check = for<'c> fn(&mut Trial<'c>) -> Result<bool>;
 
 /// Checks each call until `wanted` sets of arguments have counted. At least one must.
 fn sweep(backend: (&dyn Device, &dyn Storage), (sort, wanted): (Sort, usize), check: Check) {
-    let times: usize = std::env::var("TRIALS_TIMES").map_or(1, |text| text.parse().unwrap());
+    let times = crate::rig::times();
     let [mut tables, mut other_tables] = [(); 2].map(|()| Vec::<u8>::with_capacity(TABLE_BYTES));
     let storage = &Meter::new(backend.1);
     let ctx = &Context::new(tables.spare_capacity_mut(), backend.0, storage).unwrap();

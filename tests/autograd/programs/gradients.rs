@@ -58,12 +58,12 @@ impl<'c> Program<'_, 'c> {
         }
     }
 
-    pub(super) fn require_grad(&mut self) {
-        let (Pair { real, model }, graph) = (self.pick(), self.below(self.graphs.len()));
+    pub(super) fn require_grad(&mut self, Pair { real, model }: &Pair<'c>) {
+        let graph = self.below(self.graphs.len());
         let id = self.graphs[graph].id;
         if !model.base.is_gradient
             && self
-                .judge(self.graphs[graph].real.require_grad(&real), true)
+                .judge(self.graphs[graph].real.require_grad(real), true)
                 .is_some()
             && !model.is_tracked(id)
         {
@@ -73,7 +73,8 @@ impl<'c> Program<'_, 'c> {
     }
 
     pub(super) fn change_leaf(&mut self) {
-        let (Pair { real, model }, source) = (self.operand(), self.operand());
+        let Pair { real, model } = self.operand(model::Tensor::is_leaf);
+        let source = self.pick(|source| source.dims == model.dims);
         let (place, kind) = (self.below(self.graphs.len()), self.below(3));
         let (graph, stored) = (&self.graphs[place], model.gradient(self.graphs[place].id));
         match kind {
@@ -107,10 +108,10 @@ impl<'c> Program<'_, 'c> {
     }
 
     pub(super) fn take_stored_gradient(&mut self) {
-        let (Pair { real, model }, graph) = (self.operand(), self.below(self.graphs.len()));
-        let stored = model
-            .gradient(self.graphs[graph].id)
-            .filter(model::Tensor::is_readable);
+        let graph = self.below(self.graphs.len());
+        let id = self.graphs[graph].id;
+        let Pair { real, model } = self.operand(|model| model.gradient(id).is_some());
+        let stored = model.gradient(id).filter(model::Tensor::is_readable);
         if let (Some(real), Some(stored)) = (
             self.judge(self.graphs[graph].real.grad(&real), stored.is_some()),
             stored,
@@ -120,10 +121,19 @@ impl<'c> Program<'_, 'c> {
     }
 
     fn some_request(&mut self) -> Option<Request<'c>> {
-        let (graph, output) = (self.below(self.graphs.len()), self.operand());
-        let seed = match self.below(4) {
+        // A pass in an older graph closes the younger ones, so those mostly go first.
+        let youngest = self
+            .graphs
+            .iter()
+            .rposition(|graph| !graph.may_refuse.contains(&ErrorKind::GraphOrder));
+        let graph = youngest
+            .filter(|_| !self.chance(3))
+            .unwrap_or_else(|| self.below(self.graphs.len()));
+        let id = self.graphs[graph].id;
+        let output = self.operand(|model| model.is_tracked(id) && model.gradient(id).is_none());
+        let seed = match self.below(8) {
             0 => None,
-            1 => Some(self.operand()),
+            1 | 2 => Some(self.pick(|seed| seed.dims == output.model.dims)),
             _ => {
                 let values: Vec<_> = (0..output.real.numel())
                     .map(|i| (i % 3) as f64 + 1.0)
@@ -139,7 +149,7 @@ impl<'c> Program<'_, 'c> {
             graph,
             output,
             seed,
-            retain: self.chance(2),
+            retain: !self.chance(3),
             create: self.chance(2),
         })
     }
@@ -190,6 +200,7 @@ impl<'c> Program<'_, 'c> {
     fn adopt_tracking(&mut self, real: &Tensor<'c>, model: &model::Base) {
         for graph in &self.graphs {
             if graph.real.tracks(real) {
+                self.tally.recorded_gradients += usize::from(model.has_history_in(graph.id));
                 model.new_version(&mut self.tape, graph.id);
             } else if self.tape.is_exact() {
                 assert!(
@@ -256,11 +267,14 @@ impl<'c> Program<'_, 'c> {
     }
 
     pub(super) fn functional_gradient(&mut self) {
-        let (Some(request), inputs) = (self.some_request(), [self.operand(), self.operand()])
-        else {
+        let Some(request) = self.some_request() else {
             return;
         };
         let id = self.graphs[request.graph].id;
+        let inputs = [
+            self.operand(|model| model.gradient(id).is_some()),
+            self.operand(|model| model.is_tracked(id) && !model.base.is_gradient),
+        ];
         if inputs.iter().any(|input| input.model.base.is_gradient) {
             return;
         }

@@ -28,6 +28,8 @@ pub struct Tally {
     pub writes: usize,
     pub passes: usize,
     pub nonzero_gradients: usize,
+    /// Gradients that have a history themselves.
+    pub recorded_gradients: usize,
     pub shortages: usize,
 }
 
@@ -88,6 +90,7 @@ pub fn play(bytes: &[u8], tally: &mut Tally) {
         is_allocation_failing: false,
         tally,
     };
+    (0..2).for_each(|_| program.open_or_end_graph());
     program.run(MOST_STEPS);
     drop(program);
     ctx.check_consistency().unwrap();
@@ -113,15 +116,25 @@ impl<'c> Program<'_, 'c> {
         [1.0, 0.0, -1.0, 2.0, -2.0, 3.0][self.below(6)]
     }
 
-    fn pick(&mut self) -> Pair<'c> {
-        let place = self.below(self.pool.len());
+    /// A tensor of the pool: mostly one that `suits`, and often the newest of those.
+    /// Left to chance, few programs would get as far as a gradient.
+    fn pick(&mut self, suits: impl Fn(&model::Tensor) -> bool) -> Pair<'c> {
+        let mut places = Vec::from_iter(0..self.pool.len());
+        places.retain(|&place| suits(&self.pool[place].model));
+        let place = match (self.below(8), places.last()) {
+            (0, _) | (_, None) => self.below(self.pool.len()),
+            (1..4, Some(&newest)) => newest,
+            _ => places[self.below(places.len())],
+        };
         self.pool[place].clone()
     }
 
+    /// Leaves stay longest, since they show the gradients.
     fn keep(&mut self, real: Tensor<'c>, model: model::Tensor) {
         if self.pool.len() == MOST_TENSORS {
-            let place = self.below(MOST_TENSORS);
-            self.pool.swap_remove(place);
+            let oldest_result = self.pool.iter().position(|pair| !pair.model.is_leaf());
+            let place = oldest_result.unwrap_or_else(|| self.below(MOST_TENSORS));
+            self.pool.remove(place);
         }
         self.pool.push(Pair { real, model });
     }
@@ -137,11 +150,11 @@ impl<'c> Program<'_, 'c> {
             }
             self.steps += 1;
             self.tape.recording = self.open_graphs();
-            match self.below(16) {
-                _ if self.pool.is_empty() => self.create(),
+            match self.below(20) {
+                _ if self.pool.len() < 2 => self.create(),
                 0 => self.lend(),
                 1 => self.step_in_shortage(),
-                2 => {
+                2 | 3 => {
                     self.tape.recording.clear();
                     let ctx = self.ctx;
                     ctx.no_grad(|| self.step());
@@ -157,20 +170,23 @@ impl<'c> Program<'_, 'c> {
 
     fn step(&mut self) {
         match self.below(24) {
-            0 | 1 => self.create(),
-            2..=5 => self.view(),
-            6 => self.detach(),
-            7 => {
+            0 => self.create(),
+            1 => self.view(),
+            2 => self.detach(),
+            3 => {
                 let place = self.below(self.pool.len());
-                self.pool.swap_remove(place);
+                self.pool.remove(place);
             }
-            8..=10 => self.compute(),
-            11..=14 => self.write(),
-            15 | 16 => self.require_grad(),
-            17 => self.change_leaf(),
-            18 => self.open_or_end_graph(),
-            19 => self.take_stored_gradient(),
-            20 => self.functional_gradient(),
+            4..=7 => self.compute(),
+            8..=12 => self.write(),
+            13 => {
+                let tensor = self.pick(|_| true);
+                self.require_grad(&tensor);
+            }
+            14 => self.change_leaf(),
+            15 => self.open_or_end_graph(),
+            16 | 17 => self.take_stored_gradient(),
+            18..=20 => self.functional_gradient(),
             _ => self.backward(),
         }
     }

@@ -203,6 +203,10 @@ impl Tensor {
         self.base.region.access.get() != Access::None
     }
 
+    pub fn is_leaf(&self) -> bool {
+        !self.base.leaves.borrow().is_empty()
+    }
+
     pub fn is_tracked(&self, graph: GraphId) -> bool {
         self.base.tracked.borrow().contains(&graph)
     }

@@ -53,10 +53,10 @@ impl<'c> Program<'_, 'c> {
             self.ctx.from_slice(&values, dims)
         };
         if let Some(real) = self.judge(real, true) {
-            self.keep(
-                real,
-                model::Tensor::new(dims, if is_lazy { &[] } else { &values }),
-            );
+            let model = model::Tensor::new(dims, if is_lazy { &[] } else { &values });
+            self.keep(real.clone(), model.clone());
+            let pair = Pair { real, model };
+            (0..self.below(4)).for_each(|_| self.require_grad(&pair));
         }
     }
 
@@ -120,8 +120,8 @@ impl<'c> Program<'_, 'c> {
     }
 
     /// A tensor of the pool, or a passing view of one.
-    pub(super) fn operand(&mut self) -> Pair<'c> {
-        let whole = self.pick();
+    pub(super) fn operand(&mut self, suits: impl Fn(&model::Tensor) -> bool) -> Pair<'c> {
+        let whole = self.pick(suits);
         if self.chance(2) {
             self.some_view(&whole).unwrap_or(whole)
         } else {
@@ -129,15 +129,24 @@ impl<'c> Program<'_, 'c> {
         }
     }
 
+    /// An operand that mostly can be read, and broadcasts with `dims`.
+    fn source(&mut self, dims: &[usize]) -> Pair<'c> {
+        let first = self.operand(model::Tensor::is_readable);
+        match broadcast(&[dims, &first.model.dims]) {
+            Some(_) => first,
+            None => self.pick(|model| broadcast(&[dims, &model.dims]).is_some()),
+        }
+    }
+
     pub(super) fn view(&mut self) {
-        let whole = self.pick();
+        let whole = self.pick(|_| true);
         if let Some(Pair { real, model }) = self.some_view(&whole) {
             self.keep(real, model);
         }
     }
 
     pub(super) fn detach(&mut self) {
-        let Pair { real, model } = self.operand();
+        let Pair { real, model } = self.operand(|_| true);
         if model.base.is_gradient {
             self.may_refuse.push(ErrorKind::ForbiddenWrite);
         }
@@ -147,7 +156,8 @@ impl<'c> Program<'_, 'c> {
     }
 
     pub(super) fn compute(&mut self) {
-        let (a, b) = (self.operand(), self.operand());
+        let a = self.source(&[]);
+        let b = self.source(&a.model.dims);
         let (real, sources) = match self.below(3) {
             0 => (
                 PSEUDO_EXP.call(&[&a.real]).output(a.real.dims()),
@@ -174,7 +184,7 @@ impl<'c> Program<'_, 'c> {
                 .collect();
         }
         result.write(&mut self.tape, &sources, &numbers);
-        if result.places.len() <= 100 {
+        if result.places.len() <= 30 {
             self.keep(real, result);
         }
     }
@@ -206,7 +216,8 @@ impl<'c> Program<'_, 'c> {
 
     /// Every write is some `dest = alpha·Σ product + beta·dest`.
     pub(super) fn write(&mut self) {
-        let (dest, a, b) = (self.operand(), self.operand(), self.operand());
+        let dest = self.operand(|model| !model.is_leaf() && !model.base.is_gradient);
+        let (a, b) = (self.source(&dest.model.dims), self.source(&dest.model.dims));
         let (alpha, beta, kind) = (self.small_number(), self.small_number(), self.below(5));
         if dest.model.base.is_gradient {
             return;
