@@ -3,6 +3,7 @@
 
 mod libraries;
 mod limit;
+mod operations;
 mod workload;
 
 use std::io::Write;
@@ -12,7 +13,7 @@ use std::time::Duration;
 use libraries::demitasse::{Demitasse, reference};
 use libraries::pytorch::PyTorch;
 use libraries::{Library, median};
-use workload::{Problem, Workload};
+use workload::{Problem, Work, Workload};
 
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
@@ -21,6 +22,7 @@ const USAGE: &str = "options:
   --rounds N        turns that each library takes at a workload (default 5)
   --only TEXT       only the workloads whose names contain TEXT; may be repeated
   --neighbours      odd and larger sizes, in the place of the standard ones
+  --operations      further operations, in their place too, and without candle and burn
   --cuda            on GPU 0, and with 16 times larger sizes too; needs `--features cuda`
   --pytorch PYTHON  adds PyTorch, through this interpreter
   --limit           adds the hardware's limit, as the library `limit`
@@ -35,6 +37,7 @@ struct Options {
     rounds: usize,
     only: Vec<String>,
     neighbours: bool,
+    operations: bool,
     cuda: bool,
     python: Option<String>,
     limit: bool,
@@ -64,6 +67,7 @@ impl Options {
                 "--rounds" => options.rounds = count(value()?)?,
                 "--only" => options.only.push(value()?),
                 "--neighbours" => options.neighbours = true,
+                "--operations" => options.operations = true,
                 "--cuda" => options.cuda = true,
                 "--pytorch" => options.python = Some(value()?),
                 "--limit" => options.limit = true,
@@ -97,15 +101,17 @@ fn run(options: &Options) -> Result<()> {
     };
     let mut libraries: Vec<Box<dyn Library>> = vec![Box::new(ours)];
     #[cfg(feature = "peers")]
-    libraries.extend([
-        Box::new(libraries::candle::Candle) as Box<dyn Library>,
-        Box::new(libraries::burn::Burn),
-    ]);
+    if !options.operations {
+        libraries.push(Box::new(libraries::candle::Candle));
+        libraries.push(Box::new(libraries::burn::Burn));
+    }
     if let Some(python) = &options.python {
         let device = if options.cuda { "cuda" } else { "cpu" };
         libraries.push(Box::new(PyTorch::start(python, options.threads, device)?));
     }
-    let mut workloads = if options.neighbours {
+    let mut workloads = if options.operations {
+        operations::workloads()
+    } else if options.neighbours {
         workload::neighbours()
     } else {
         workload::standard()
@@ -135,6 +141,8 @@ fn measure(workload: &Workload, libraries: &[Box<dyn Library>], options: &Option
             Err(error) if trials.is_empty() => {
                 return Err(format!("{}: {error}", workload.name).into());
             }
+            // A peer draws other random numbers.
+            Err(_) if workload.name.starts_with("random") => {}
             // Leaving a peer out could only flatter us.
             Err(error) => eprintln!(
                 "{}: {} is timed, although {error}",
@@ -195,7 +203,8 @@ fn compare(problem: &Problem, results: &[Vec<f32>], expected: &[Vec<f64>]) -> Re
                 f64::from(problem.inputs[place].values[i])
             }
         };
-        let tolerance = if place == 0 { 1e-5 } else { 1e-2 };
+        let is_short = matches!(problem.work, Work::Other(other) if other.name.ends_with("f16"));
+        let tolerance = if place == 0 && !is_short { 1e-5 } else { 1e-2 };
         let norm = |term: &dyn Fn(usize) -> f64| {
             (0..expected.len())
                 .map(|i| term(i).powi(2))

@@ -2,6 +2,8 @@
 
 use fastrand::Rng;
 
+use crate::operations::Operation;
+
 /// The rate of every training step.
 pub const LEARNING_RATE: f64 = 0.01;
 
@@ -12,7 +14,7 @@ pub const DILATIONS: [usize; 3] = [1, 2, 3];
 
 /// A computation on the inputs `a` and `b`, or a training step on a batch and then each layer's
 /// weight and bias, laid out as in PyTorch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Work {
     Add,
     AddTransposed,
@@ -30,6 +32,7 @@ pub enum Work {
     Cnn,
     /// The batch is `[time, batch, features]`, and the layers are input, recurrent and output.
     Rnn,
+    Other(&'static Operation),
 }
 
 impl Work {
@@ -57,7 +60,7 @@ pub struct Problem {
 }
 
 impl Workload {
-    fn new(name: impl ToString, work: Work, dims: &[&[usize]]) -> Self {
+    pub fn new(name: impl ToString, work: Work, dims: &[&[usize]]) -> Self {
         Self {
             name: name.to_string(),
             work,

@@ -73,6 +73,7 @@ impl<const D: usize> Single<D> {
             Work::Softmax => softmax(a, 1),
             Work::SumAxis0 => a.sum_dim(0),
             Work::SumAxis1 => a.sum_dim(1),
+            Work::Other(other) => unreachable!("{other:?} is not written for burn"),
             _ => a + b(),
         }
     }

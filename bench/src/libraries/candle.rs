@@ -88,6 +88,7 @@ impl Prepared {
             Work::Softmax => candle_nn::ops::softmax_last_dim(a),
             Work::SumAxis0 => a.sum(0),
             Work::SumAxis1 => a.sum(1),
+            Work::Other(other) => candle_core::bail!("{other:?} is not written for candle"),
             Work::Mlp | Work::Tdnn | Work::Cnn | Work::Rnn => {
                 let loss = candle_nn::loss::cross_entropy(&self.logits()?, &self.labels)?;
                 self.optimizer.backward_step(&loss)?;

@@ -8,6 +8,7 @@ use demitasse::prelude::*;
 use demitasse::{ConvOptions, Cpu, Element, Hosted, Portable};
 
 use super::{Library, Trial};
+use crate::operations::Run;
 use crate::workload::{DILATIONS, Input, LEARNING_RATE, Problem, Work};
 
 pub struct Demitasse(&'static Context<'static>);
@@ -72,6 +73,7 @@ struct Prepared<'c> {
     frames: Vec<Tensor<'c>>,
     labels: Tensor<'c>,
     optimizer: Sgd<'c>,
+    other: Option<Run<'c>>,
 }
 
 impl<'c> Prepared<'c> {
@@ -101,7 +103,12 @@ impl<'c> Prepared<'c> {
             .map(|step| inputs[0].select(0, step))
             .collect::<Result<_>>()?;
         let labels = ctx.from_slice(&problem.labels, [problem.labels.len()])?;
+        let other = match work {
+            Work::Other(operation) => Some((operation.prepare)(&inputs)?),
+            _ => None,
+        };
         Ok(Self {
+            other,
             work,
             inputs,
             frames,
@@ -111,7 +118,7 @@ impl<'c> Prepared<'c> {
     }
 
     fn run_and_read<T: Element>(&mut self) -> Result<Vec<Vec<T>>> {
-        let output = self.run()?;
+        let output = self.run()?.cast(T::DTYPE)?;
         let parameters = self.inputs[1..].iter().filter(|_| self.work.is_step());
         [&output]
             .into_iter()
@@ -133,6 +140,7 @@ impl<'c> Prepared<'c> {
             Work::Softmax => a.softmax(-1),
             Work::SumAxis0 => a.sum([0], false),
             Work::SumAxis1 => a.sum([1], false),
+            Work::Other(_) => self.other.as_mut().expect("it was prepared")(),
             Work::Mlp | Work::Tdnn | Work::Cnn | Work::Rnn => {
                 let model = &self.inputs[1..];
                 let loss = self.logits()?.cross_entropy(&self.labels)?;
