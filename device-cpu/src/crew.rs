@@ -5,9 +5,20 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Pool;
+use crate::split::Split;
 
 /// The least work, in rough nanoseconds, that is worth handing to a thread.
-pub(crate) const LEAST_SHARE: usize = 12_000;
+pub(crate) const LEAST_SHARE: usize = 6_000;
+
+/// The ranges of work for each thread, which let one that is late or slow do less.
+pub(crate) const RANGES: usize = 8;
+
+/// The most runs that an operation's jobs are dealt into.
+const MOST_RUNS: usize = 16;
+
+/// The jobs taken from a run, in a cache line of its own.
+#[repr(align(64))]
+struct Taken(AtomicUsize);
 
 /// The threads that work on one operation.
 #[derive(Clone, Copy)]
@@ -58,25 +69,28 @@ impl<'a> Crew<'a> {
             return (0..jobs).for_each(|index| job(0, index));
         };
         let job = &Shared(job);
-        let [members, taken, front, back] = [const { AtomicUsize::new(0) }; 4];
-        // Members take jobs from opposite ends, so that from one operation to the next they tend
-        // to meet the data that is in their own caches.
-        let work = |member: usize| {
+        let (wanted, members) = (self.size.min(jobs), AtomicUsize::new(0));
+        let runs = Split::into(jobs, wanted.min(MOST_RUNS), 1);
+        let (count, taken) = (
+            runs.count(),
+            [const { Taken(AtomicUsize::new(0)) }; MOST_RUNS],
+        );
+        // A thread begins with the same run in every operation, and so meets the data that is in
+        // its own caches. Then it helps the others.
+        let work = |member: usize, thread: usize| {
             let job: &Shared<'_> = job;
-            while taken.fetch_add(1, Relaxed) < jobs {
-                match member % 2 {
-                    0 => job.0(member, front.fetch_add(1, Relaxed)),
-                    _ => job.0(member, jobs - 1 - back.fetch_add(1, Relaxed)),
-                }
+            for run in (0..count).map(|later| (thread % count + later) % count) {
+                let next = || runs.part(run).nth(taken[run].0.fetch_add(1, Relaxed));
+                std::iter::from_fn(next).for_each(|index| job.0(member, index));
             }
         };
-        pool.broadcast(self.size.min(jobs), &|| {
+        pool.broadcast(wanted, &|thread| {
             let member = members.fetch_add(1, Relaxed);
             if member < self.size {
-                work(member);
+                work(member, thread);
             }
         });
-        work(0);
+        work(0, 0);
     }
 
     /// As [`run`](Self::run), for many small units of work, which it hands out in ranges.
@@ -84,74 +98,12 @@ impl<'a> Crew<'a> {
         if self.size == 1 {
             return job(0, 0..units);
         }
-        let ranges = Split::into(units, 8 * self.size, 1);
+        let ranges = Split::into(units, RANGES * self.size, 1);
         // SAFETY: the caller's promise.
         unsafe {
             self.run(ranges.count(), &|member, index| {
                 job(member, ranges.part(index))
             })
         }
-    }
-}
-
-/// A length, cut into parts of one size but for the last.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Split {
-    len: usize,
-    size: usize,
-}
-
-impl Split {
-    /// Parts of exactly `size`.
-    #[inline]
-    pub(crate) fn by(len: usize, size: usize) -> Self {
-        Self {
-            len,
-            size: size.min(len).max(1),
-        }
-    }
-
-    /// At most `parts` even parts, whose size is a multiple of `unit`.
-    #[inline]
-    pub(crate) fn into(len: usize, parts: usize, unit: usize) -> Self {
-        match parts {
-            0 | 1 => Self::by(len, len),
-            _ => Self::by(len, len.div_ceil(parts).next_multiple_of(unit)),
-        }
-    }
-
-    /// The fewest even parts of at most `most`, whose size is a multiple of `unit` as `most` is.
-    #[inline]
-    pub(crate) fn within(len: usize, most: usize, unit: usize) -> Self {
-        if len <= most {
-            Self::by(len, len)
-        } else {
-            Self::into(len, len.div_ceil(most.max(1)), unit)
-        }
-    }
-
-    #[inline]
-    pub(crate) fn size(self) -> usize {
-        self.size
-    }
-
-    #[inline]
-    pub(crate) fn count(self) -> usize {
-        if self.size == self.len {
-            1
-        } else {
-            self.len.div_ceil(self.size)
-        }
-    }
-
-    #[inline]
-    pub(crate) fn part(self, index: usize) -> Range<usize> {
-        let start = index * self.size;
-        start..self.len.min(start + self.size)
-    }
-
-    #[inline]
-    pub(crate) fn parts(self) -> impl Iterator<Item = Range<usize>> {
-        (0..self.count()).map(move |index| self.part(index))
     }
 }

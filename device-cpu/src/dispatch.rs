@@ -1,79 +1,117 @@
 //! From a task's kind and dtype to the kernel that runs it.
 
 use demitasse_core::DType;
-use demitasse_core::device::{Kind, Map, Operand, Task};
+use demitasse_core::device::{Kind, Lane, Map, Operand, Task};
 
 use crate::Cpu;
-use crate::elementwise::{LIGHT, loops};
+use crate::elementwise::loops;
 use crate::engine::Engine;
-use crate::leaf::{Fold, Tables};
+use crate::leaf::{Fold, Leaves, Tables, TaskLeaf};
 use crate::matrix::Matrix;
 use crate::nest::{Loop, Nest, Places};
 use crate::product::Product;
 use crate::reduce::{Finish, Reduction};
 use crate::vector::Float;
 
+/// The most elements of a task that is short: it neither wakes threads nor gains by prefetching.
+const SHORT: usize = 4096;
+
 /// Runs a task, or gives `None` to decline it.
 #[inline]
 pub(crate) fn run(cpu: &Cpu, tables: &Tables, task: &Task<'_>) -> Option<()> {
+    let short = match task.output().dtype() {
+        DType::F32 => elementwise(&tables.single, task).map(|leaf| leaf.short),
+        DType::F64 => elementwise(&tables.double, task).map(|leaf| leaf.short),
+        _ => None,
+    };
+    if let Some(short) = short
+        && let Some(len) = short_len(task)
+    {
+        // SAFETY: the leaf is the task's, and each operand is a run of that length.
+        unsafe { short(task, len) };
+        return Some(());
+    }
+    run_any(cpu, tables, task)
+}
+
+/// The leaf that computes a task on floats, if its inputs broadcast to its output.
+#[inline]
+fn elementwise<'a, T>(leaves: &'a Leaves<T>, task: &Task<'_>) -> Option<&'a TaskLeaf<T>> {
+    let scaled = |factors: usize| {
+        &leaves.blend.scaled[factors - 1][usize::from(task.inputs().len() > factors)]
+    };
+    match task.kind() {
+        Kind::Map(map) => leaves.maps.get(map),
+        Kind::Fill | Kind::Copy => Some(&leaves.blend.copy),
+        Kind::AddTo => Some(scaled(1)),
+        Kind::AddProduct => Some(scaled(2)),
+        _ => None,
+    }
+}
+
+/// The elements of a short task whose operands are contiguous and of the same dims.
+#[inline]
+fn short_len(task: &Task<'_>) -> Option<usize> {
+    let (pattern, mut len) = (task.output().pattern(), 1);
+    for (&dim, &stride) in pattern.dims().iter().zip(pattern.strides()).rev() {
+        if stride != len as isize && stride != 0 {
+            return None;
+        }
+        len *= dim;
+    }
+    // An input with the output's strides is broadcast, or summed, along no axis. Comparing the
+    // arrays with `==` would call the C library.
+    let alike = |input: &Operand<'_>| {
+        let pairs = input
+            .pattern()
+            .padded_strides()
+            .iter()
+            .zip(pattern.padded_strides());
+        std::ptr::eq(input.pattern(), pattern) || pairs.fold(0, |bits, (a, b)| bits | (a ^ b)) == 0
+    };
+    (len <= SHORT && task.inputs().iter().all(alike)).then_some(len)
+}
+
+#[inline(never)]
+fn run_any(cpu: &Cpu, tables: &Tables, task: &Task<'_>) -> Option<()> {
+    let dtype = match task.kind() {
+        Kind::Lane(Lane::ArgMax | Lane::ArgMin) => task.inputs()[0].dtype(),
+        _ => task.output().dtype(),
+    };
     // Eight-byte integers are copied as the bits of doubles, and everything else as singles.
-    match task.output().dtype().size() {
+    match dtype.size() {
         8 => Engine {
             cpu,
             leaves: &tables.double,
             task,
         }
-        .run(),
+        .run(dtype),
         _ => Engine {
             cpu,
             leaves: &tables.single,
             task,
         }
-        .run(),
-    }
-}
-
-/// The rough picoseconds of an element.
-#[inline]
-fn cost(map: Map) -> usize {
-    match map {
-        Map::Exp
-        | Map::Log
-        | Map::Log1p
-        | Map::Tanh
-        | Map::Sigmoid
-        | Map::Silu
-        | Map::AddOverSqrt => 3 * LIGHT,
-        Map::Erf
-        | Map::Gelu
-        | Map::Softplus
-        | Map::GeluGrad
-        | Map::SiluGrad
-        | Map::SoftplusGrad => 6 * LIGHT,
-        _ => LIGHT,
+        .run(dtype),
     }
 }
 
 impl<T: Float> Engine<'_, T> {
     #[inline]
-    fn run(&self) -> Option<()> {
+    fn run(&self, dtype: DType) -> Option<()> {
         match self.task.kind() {
             Kind::Copy => self.copy(),
-            _ if !self.task.output().dtype().is_float() => None,
-            Kind::Fill => self.map(self.leaves.blend.copy, LIGHT),
+            Kind::Index(index) => self.index(index),
+            _ if !dtype.is_float() => None,
             Kind::AddTo => self.contract(1),
             Kind::AddProduct | Kind::MatMul => self.contract(2),
-            Kind::Map(Map::Cast) => {
-                match [self.task.inputs()[0].dtype(), self.task.output().dtype()] {
-                    [DType::F16 | DType::BF16, DType::F32]
-                    | [DType::F32, DType::F16 | DType::BF16] => self.copy(),
-                    _ => None,
-                }
-            }
-            Kind::Map(map) => self.map((self.leaves.map)(map)?, cost(map)),
+            Kind::Map(Map::Cast) => match [self.task.inputs()[0].dtype(), dtype] {
+                [DType::F32, _] | [_, DType::F32] => self.copy(),
+                [from, DType::F64] if !from.is_float() => self.copy(),
+                _ => None,
+            },
             Kind::Lane(lane) => self.lane(lane),
             Kind::Window(window) => self.window(window),
-            _ => None,
+            _ => self.map(elementwise(self.leaves, self.task)?),
         }
     }
 
@@ -90,10 +128,10 @@ impl<T: Float> Engine<'_, T> {
     fn contract(&self, factors: usize) -> Option<()> {
         let task = self.task;
         let reads_c = task.inputs().len() > factors;
-        let scaled = |factors: usize| self.leaves.blend.scaled[factors - 1][usize::from(reads_c)];
+        let scaled = |factors: usize| &self.leaves.blend.scaled[factors - 1][usize::from(reads_c)];
         let fits = |input: &Operand<'_>| task.output().pattern().dims_geq(input.pattern());
         if task.kind() != Kind::MatMul && task.inputs().iter().all(fits) {
-            return self.map(scaled(factors), LIGHT);
+            return self.map(scaled(factors));
         }
         let contraction = task.contraction()?;
         let starts = [
@@ -114,7 +152,7 @@ impl<T: Float> Engine<'_, T> {
             kept: Nest::of_contraction(contraction.batch()),
             folded: Nest::of_contraction(contraction.sums()),
             finish: Finish {
-                leaf: scaled(1),
+                leaf: scaled(1).matrix,
                 scalars: self.scalars(),
                 reads_c,
             },
@@ -131,8 +169,9 @@ impl<T: Float> Engine<'_, T> {
             reduction.folded.push(depth);
             match reduction.folded.turns() {
                 1 => self.map_nest(
-                    scaled(factors),
-                    LIGHT,
+                    scaled(factors).matrix,
+                    scaled(factors).cost,
+                    self.scalars(),
                     reduction.kept,
                     reduction.places,
                     task.inputs().len(),

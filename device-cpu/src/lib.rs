@@ -1,8 +1,9 @@
 //! The CPU device of demitasse: vector instructions chosen at run time, and threads.
 //!
-//! [`Cpu`] runs copies, elementwise operations, reductions, matrix products, softmax, convolution
-//! and pooling on floats, and leaves everything else to the portable kernels. Its results are
-//! bit-identical at every thread count, and it makes no heap allocation after it is built.
+//! [`Cpu`] runs copies, elementwise operations, reductions, matrix products, softmax, norms,
+//! convolution, pooling and indexing on floats, and leaves everything else to the portable kernels.
+//! Its results are bit-identical at every thread count, and it makes no heap allocation after it is
+//! built.
 
 #![cfg_attr(
     not(any(
@@ -19,6 +20,8 @@
 // Each layer uses only those before it.
 mod pool;
 
+mod split;
+
 mod crew;
 mod tree;
 
@@ -27,16 +30,19 @@ mod vector;
 mod leaf;
 
 mod isa;
-#[macro_use]
 mod matrix;
 mod nest;
+#[macro_use]
+mod staging;
 
 mod engine;
 
 mod elementwise;
+mod folder;
 mod product;
 mod reduce;
 
+mod index;
 mod lanes;
 mod window;
 

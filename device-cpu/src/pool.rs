@@ -16,34 +16,46 @@ use std::time::{Duration, Instant};
 ///
 /// struct Scoped;
 ///
-/// impl Pool for Scoped {
+/// // SAFETY: it runs nothing but `work`, and `scope` passes panics on.
+/// unsafe impl Pool for Scoped {
 ///     fn threads(&self) -> usize {
 ///         2
 ///     }
 ///
-///     // With rayon, this is `pool.broadcast(|_| work());`.
-///     fn broadcast(&self, _wanted: usize, work: &(dyn Fn() + Sync)) {
+///     fn broadcast(&self, _wanted: usize, work: &(dyn Fn(usize) + Sync)) {
 ///         std::thread::scope(|scope| {
-///             scope.spawn(work);
-///             work();
+///             scope.spawn(|| work(1));
+///             work(0);
 ///         });
 ///     }
 /// }
 ///
 /// assert_eq!(Cpu::with_pool(std::sync::Arc::new(Scoped)).threads(), 2);
 /// ```
-pub trait Pool: Send + Sync {
+///
+/// # Safety
+///
+/// [`broadcast`](Self::broadcast) is called in the middle of an operation, so it must not use the
+/// calling thread's contexts or their tensors. A work-stealing pool must therefore not run other
+/// jobs on that thread while it waits. If a call of `work` panics, `broadcast` must not return.
+pub unsafe trait Pool: Send + Sync {
     /// The most threads that [`broadcast`](Self::broadcast) uses, the caller's included.
     fn threads(&self) -> usize;
 
     /// Calls `work` on any number of threads at once, and returns when every call has. Whatever
     /// they leave undone, the caller does afterwards. There is work for `wanted` threads, the
     /// caller's included, and calls beyond that return at once.
-    fn broadcast(&self, wanted: usize, work: &(dyn Fn() + Sync));
+    ///
+    /// The argument numbers the thread, from 0. It is only a hint: a thread that keeps its number
+    /// is given the same part of the data each time.
+    fn broadcast(&self, wanted: usize, work: &(dyn Fn(usize) + Sync));
 }
 
-/// How long a thread watches for news before it sleeps. Waking one takes about as long.
+/// How long a thread watches for news before it rests. Waking a sleeper takes about as long.
 const PATIENCE: Duration = Duration::from_micros(100);
+
+/// How often an idle worker offers its core, in case the thread that it waits for is on the same one.
+const COURTESY: Duration = Duration::from_micros(10);
 
 /// The parts of [`Shared::state`]: the workers inside the work, whether more may enter, and above
 /// those the number of the broadcast.
@@ -63,7 +75,7 @@ pub(crate) struct Workers {
 #[derive(Default)]
 struct Shared {
     state: AtomicUsize,
-    /// The address of a `&dyn Fn()`, valid while the round is open or a worker is inside.
+    /// The address of a `&dyn Fn(usize)`, valid while the round is open or a worker is inside.
     work: AtomicPtr<()>,
     /// Held for the length of a broadcast. A second caller meanwhile works alone.
     taken: AtomicBool,
@@ -76,11 +88,11 @@ impl Workers {
     pub(crate) fn new(threads: usize) -> Self {
         let shared = Arc::<Shared>::default();
         let (started, starts) = mpsc::channel::<()>();
-        let spawn = |_| {
+        let spawn = |number| {
             let (shared, started) = (Arc::clone(&shared), started.clone());
             let serve = move || {
                 drop(started);
-                shared.serve();
+                shared.serve(number);
             };
             thread::Builder::new()
                 .name("demitasse".into())
@@ -106,26 +118,27 @@ impl Workers {
     }
 }
 
-impl Pool for Workers {
+// SAFETY: the caller runs nothing but `work`, and panics if any call did.
+unsafe impl Pool for Workers {
     fn threads(&self) -> usize {
         self.handles.len() + 1
     }
 
-    fn broadcast(&self, wanted: usize, work: &(dyn Fn() + Sync)) {
+    fn broadcast(&self, wanted: usize, work: &(dyn Fn(usize) + Sync)) {
         let shared = &*self.shared;
         if shared.taken.swap(true, Acquire) {
-            return work();
+            return work(0);
         }
         shared
             .work
             .store((&raw const work).cast_mut().cast(), Relaxed);
         shared.state.fetch_add(ROUND | OPEN, SeqCst);
         self.wake(wanted.saturating_sub(1));
-        shared.attempt(work);
+        shared.attempt(work, 0);
 
         shared.state.fetch_and(!OPEN, SeqCst);
         let all_left = || shared.state.load(Acquire) & INSIDE == 0;
-        while !watch(all_left) {
+        while !watch(PATIENCE, all_left) {
             thread::yield_now();
         }
         let panicked = shared.panicked.swap(false, Relaxed);
@@ -147,12 +160,16 @@ impl Drop for Workers {
 
 impl Shared {
     /// A worker's life: joining each round once, and sleeping when none comes.
-    fn serve(&self) {
+    fn serve(&self, number: usize) {
         let mut served = 0;
-        while !self.stopping.load(SeqCst) {
-            if !watch(|| self.state.load(Relaxed) / ROUND != served) {
-                thread::park();
-                continue;
+        'life: while !self.stopping.load(SeqCst) {
+            let idle = Instant::now();
+            while !watch(COURTESY, || self.state.load(Relaxed) / ROUND != served) {
+                if idle.elapsed() > PATIENCE {
+                    thread::park();
+                    continue 'life;
+                }
+                thread::yield_now();
             }
             let entry = self.state.fetch_update(Acquire, Relaxed, |state| {
                 (state & OPEN != 0).then_some(state + 1)
@@ -161,22 +178,23 @@ impl Shared {
             if entry.is_ok() {
                 // SAFETY: `broadcast` stored this before it opened the round, and does not return
                 // while this worker is counted as inside.
-                self.attempt(unsafe { *self.work.load(Relaxed).cast::<&(dyn Fn() + Sync)>() });
+                let work = unsafe { *self.work.load(Relaxed).cast::<&(dyn Fn(usize) + Sync)>() };
+                self.attempt(work, number);
                 self.state.fetch_sub(1, Release);
             }
         }
     }
 
     /// Holds a panic back until the round is over, because the work borrows the caller's stack.
-    fn attempt(&self, work: &(dyn Fn() + Sync)) {
-        if catch_unwind(AssertUnwindSafe(work)).is_err() {
+    fn attempt(&self, work: &(dyn Fn(usize) + Sync), number: usize) {
+        if catch_unwind(AssertUnwindSafe(|| work(number))).is_err() {
             self.panicked.store(true, Relaxed);
         }
     }
 }
 
-/// Spins until `happened`, or gives up after [`PATIENCE`].
-fn watch(happened: impl Fn() -> bool) -> bool {
+/// Spins until `happened`, or gives up after about `limit`.
+fn watch(limit: Duration, happened: impl Fn() -> bool) -> bool {
     let mut since = None;
     loop {
         for _ in 0..64 {
@@ -185,7 +203,7 @@ fn watch(happened: impl Fn() -> bool) -> bool {
             }
             std::hint::spin_loop();
         }
-        if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+        if since.get_or_insert_with(Instant::now).elapsed() > limit {
             return false;
         }
     }

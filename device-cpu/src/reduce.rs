@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use crate::crew::{Crew, Split};
-use crate::elementwise::LIGHT;
+use crate::crew::Crew;
 use crate::engine::{Engine, whole_lines};
-use crate::leaf::{Fold, FoldLeaf, Folding, Leaves, MapLeaf, Rows, Shape};
-use crate::matrix::{Matrix, PIECE_BYTES, each_piece};
+use crate::folder::Folder;
+use crate::leaf::{Fold, LIGHT, Leaves, MapLeaf, Shape};
+use crate::matrix::Matrix;
 use crate::nest::{Loop, Nest, Places, divide};
-use crate::tree::{self, FAN, Tree};
+use crate::split::Split;
+use crate::staging::PIECE_BYTES;
+use crate::tree::{self, FAN};
 use crate::vector::Float;
 
 /// The places of the operands of `output = α·Σa·b + β·c`.
@@ -20,8 +22,8 @@ pub(crate) const C: usize = 3;
 /// The stack that holds partial results.
 const PARTIAL_BYTES: usize = 2 * PIECE_BYTES;
 
-/// The pieces of a row that are folded in one run, by several vectors side by side.
-const ROW_PIECES: usize = 4;
+/// The columns of a row that is long enough to be folded into others at full speed.
+const WIDE: usize = 256;
 
 /// Loops that fold some operands into the output.
 pub(crate) struct Reduction<T> {
@@ -42,6 +44,15 @@ pub(crate) struct Finish<T> {
 }
 
 impl<T: Float> Finish<T> {
+    /// The step that leaves results as they are.
+    pub(crate) fn copying(leaves: &Leaves<T>) -> Self {
+        Self {
+            leaf: leaves.blend.copy.matrix,
+            scalars: [T::ZERO; 3],
+            reads_c: false,
+        }
+    }
+
     /// # Safety
     ///
     /// As for [`Leaves::apply`].
@@ -66,104 +77,6 @@ impl<T: Float> Finish<T> {
     }
 }
 
-/// The order in which a strip of neighbouring results is folded: as a [`Tree`] whose terms are
-/// matrices, each a chunk of the innermost folded loop at one turn of the others.
-#[derive(Clone, Copy)]
-pub(crate) struct Folder {
-    by_rows: bool,
-    turns: usize,
-    chunks: Split,
-    run: usize,
-}
-
-/// `term(turn, chunk, results, fresh)` folds one matrix into the results, or overwrites them.
-pub(crate) type Term<'a, T> = &'a dyn Fn(usize, Range<usize>, *mut T, bool);
-
-impl Folder {
-    /// `by_rows` says whether the elements that fold together are neighbours, or else those of a strip.
-    pub(crate) fn new<T: Float>(by_rows: bool, depth: usize, turns: usize) -> Self {
-        let chunks = Split::by(
-            depth,
-            if by_rows {
-                ROW_PIECES * Leaves::<T>::PIECE
-            } else {
-                FAN
-            },
-        );
-        Self {
-            by_rows,
-            turns,
-            chunks,
-            run: if by_rows { FAN } else { FAN / chunks.size() },
-        }
-    }
-
-    pub(crate) fn by_rows(&self) -> bool {
-        self.by_rows
-    }
-
-    pub(crate) fn turns(&self) -> usize {
-        self.turns
-    }
-
-    pub(crate) fn terms(&self) -> usize {
-        self.turns * self.chunks.count()
-    }
-
-    pub(crate) fn blocks(&self) -> usize {
-        tree::blocks(self.terms(), self.run)
-    }
-
-    /// Turns a matrix with a row for each result so that its rows follow the memory.
-    #[inline]
-    pub(crate) fn orient(&self, matrix: Matrix) -> Matrix {
-        if self.by_rows {
-            matrix
-        } else {
-            matrix.transposed()
-        }
-    }
-
-    #[inline]
-    pub(crate) fn shape(&self, results: usize, depth: usize) -> Shape {
-        if self.by_rows {
-            Shape::new(results, depth)
-        } else {
-            Shape::new(depth, results)
-        }
-    }
-
-    /// Folds some terms into the start of `partial`.
-    ///
-    /// # Safety
-    ///
-    /// `partial` has the tree's blocks, each of `width` elements in whole lines.
-    pub(crate) unsafe fn run<T: Float>(
-        &self,
-        leaves: &Leaves<T>,
-        fold: Fold,
-        width: usize,
-        terms: Range<usize>,
-        partial: *mut T,
-        term: Term<'_, T>,
-    ) {
-        let count = self.chunks.count();
-        let term = |index, results, fresh| {
-            let (turn, chunk) = divide(index, count);
-            term(turn, self.chunks.part(chunk), results, fresh)
-        };
-        // SAFETY: both are blocks of the tree.
-        let merge = |sum, part| unsafe { leaves.merge(fold, sum, part, width) };
-        Tree {
-            run: self.run,
-            term: &term,
-            merge: &merge,
-            block: whole_lines::<T>(width),
-        }
-        .sum(terms, partial);
-    }
-}
-
 /// A reduction, less the loop along its strips and the innermost folded one.
 struct Plan<'a, T> {
     leaves: &'a Leaves<T>,
@@ -177,8 +90,71 @@ impl<T: Float> Engine<'_, T> {
     /// # Safety
     ///
     /// The loops stay within the operands, and only `c` shares elements with the output, in place.
-    #[inline(never)]
     pub(crate) unsafe fn reduce(&self, reduction: &mut Reduction<T>) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (reduction.kept.loops(), reduction.folded.loops()) {
+                (&[columns], &[rows])
+                    if reduction.fold != Fold::Dot
+                        && columns.len <= WIDE / 4
+                        && rows.len >= 2 * WIDE
+                        && rows.steps[A] == columns.len as isize * columns.steps[A] =>
+                {
+                    self.reduce_narrow(reduction, rows, columns)
+                }
+                _ => self.reduce_as_it_is(reduction),
+            }
+        }
+    }
+
+    /// Folds the columns of many short rows that lie end to end: first as fewer long rows, which
+    /// leaves a few short ones, and then those with any that did not fill a long one.
+    #[inline(never)]
+    unsafe fn reduce_narrow(&self, reduction: &mut Reduction<T>, rows: Loop, columns: Loop) {
+        stack_buffer!(few: T, 2 * WIDE * size_of::<f64>());
+        let (joined, a) = (
+            WIDE / columns.len,
+            reduction.places.matrix(A, &rows, &columns),
+        );
+        let (long, rest, few) = (
+            rows.len / joined,
+            rows.len % joined,
+            Matrix::dense(few, columns.len),
+        );
+        let nest = |len, output, a| {
+            let mut nest = Nest::EMPTY;
+            nest.push(Loop {
+                len,
+                steps: [output, a, 0, 0],
+            });
+            nest
+        };
+        // SAFETY: the long rows and the rest make up `a`, and each leaves at most `WIDE` elements.
+        unsafe {
+            self.reduce_as_it_is(&mut Reduction {
+                fold: reduction.fold,
+                places: Places([few, a, few, few]),
+                kept: nest(joined * columns.len, 1, columns.steps[A]),
+                folded: nest(long, 0, joined as isize * rows.steps[A]),
+                finish: Finish::copying(self.leaves),
+            });
+            if rest > 0 {
+                self.leaves.copy(
+                    few.at(joined, 0),
+                    a.at(long * joined, 0),
+                    Shape::new(rest, columns.len),
+                );
+            }
+            let mut columns = columns;
+            (columns.steps[A], reduction.places.0[A], reduction.kept) = (1, few, Nest::EMPTY);
+            reduction.kept.push(columns);
+            reduction.folded = nest(joined + rest, 0, columns.len as isize);
+            self.reduce_as_it_is(reduction)
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn reduce_as_it_is(&self, reduction: &mut Reduction<T>) {
         let crew = self.crew(
             reduction
                 .kept
@@ -250,7 +226,7 @@ impl<'a, T: Float> Plan<'a, T> {
         stack_buffer!(results: T, PARTIAL_BYTES);
         let (places, width) = (self.reduction.places, self.strip.len);
         let branches = tree::branches(self.folder.terms(), self.folder.run);
-        // SAFETY: as in `reduce`. There are at most `FAN` branches, and a tree has fewer blocks
+        // SAFETY: as in `reduce_as_it_is`. There are at most `FAN` branches, and a tree has fewer blocks
         // than half of that.
         unsafe {
             crew.run(branches.count(), &|_, branch| {
@@ -325,106 +301,5 @@ impl<'a, T: Float> Plan<'a, T> {
                 Shape::new(1, strip.len()),
             )
         }
-    }
-}
-
-impl<T: Float> Leaves<T> {
-    /// Folds each row, or else each column, of any matrices into a run of results.
-    ///
-    /// # Safety
-    ///
-    /// All are valid, the second matrix only for a dot product.
-    #[inline]
-    pub(crate) unsafe fn fold(
-        &self,
-        fold: Fold,
-        by_rows: bool,
-        results: *mut T,
-        fresh: bool,
-        [mut a, mut b]: [Matrix; 2],
-        shape: Shape,
-    ) {
-        match fold {
-            Fold::Dot if a.strides[1] == 0 => (a, b) = (b, a),
-            Fold::Dot => {}
-            _ => b = Rows::<T>::NONE.into(),
-        }
-        let leaf = if by_rows {
-            (self.fold_rows)(fold)
-        } else {
-            (self.fold_columns)(fold)
-        };
-        // SAFETY: the caller's promise.
-        unsafe {
-            match a.as_dense(shape).zip(b.as_rows(shape)) {
-                Some((a, b)) => leaf(&Folding {
-                    results,
-                    fresh,
-                    a,
-                    b,
-                    shape,
-                }),
-                None => self.fold_staged(leaf, by_rows, results, fresh, [a, b], shape),
-            }
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn fold_staged(
-        &self,
-        leaf: FoldLeaf<T>,
-        by_rows: bool,
-        results: *mut T,
-        fresh: bool,
-        [a, b]: [Matrix; 2],
-        shape: Shape,
-    ) {
-        stack_buffer!(buffers: T, 2 * PIECE_BYTES);
-        // Where a row is cut must not depend on the rows beside it, which vary with the threads.
-        let transposed = !by_rows && (a.is_transposed() || b.is_transposed());
-        // SAFETY: the caller's promise, and a buffer holds a piece.
-        each_piece(
-            shape,
-            Self::PIECE,
-            transposed,
-            &mut |row, column, shape| unsafe {
-                let (a, b) = (a.at(row, column), b.at(row, column));
-                let a = a
-                    .as_dense(shape)
-                    .unwrap_or_else(|| self.stage(a, shape, buffers));
-                let b = b
-                    .as_rows(shape)
-                    .unwrap_or_else(|| self.stage(b, shape, buffers.add(Self::PIECE)));
-                let (first, before) = if by_rows {
-                    (row, column)
-                } else {
-                    (column, row)
-                };
-                leaf(&Folding {
-                    results: results.add(first),
-                    fresh: fresh && before == 0,
-                    a,
-                    b,
-                    shape,
-                });
-            },
-        );
-    }
-
-    /// Combines a run of partial results into another.
-    ///
-    /// # Safety
-    ///
-    /// Both runs are valid.
-    pub(crate) unsafe fn merge(&self, fold: Fold, results: *mut T, part: *mut T, len: usize) {
-        let folding = Folding {
-            results,
-            fresh: false,
-            a: Rows::dense(part, 0),
-            b: Rows::NONE,
-            shape: Shape::new(1, len),
-        };
-        // SAFETY: the caller's promise.
-        unsafe { (self.fold_columns)(fold.of_parts())(&folding) }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::crew::Split;
+use crate::split::Split;
 
 /// The most partial sums that are added one after another.
 pub(crate) const FAN: usize = 32;

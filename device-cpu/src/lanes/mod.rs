@@ -1,6 +1,7 @@
-//! Softmax, its relatives and normalisation. Each is a few folds and maps over a strip of lanes, so
-//! they take any strides and need no loops of their own.
+//! Softmax, normalisation, losses and their relatives. Each is a few folds and maps over a strip of
+//! lanes, so it takes any strides.
 
+mod kernels;
 mod strip;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,15 +9,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use demitasse_core::DType;
 use demitasse_core::device::{Lane, Lanes};
-use strip::{Part, Statistic, Strip, Strips};
+use kernels::*;
+use strip::{Strip, Strips};
 
-use crate::crew::Split;
 use crate::elementwise::loops;
 use crate::engine::Engine;
-use crate::leaf::{Fold, Shape};
+use crate::leaf::{Fold, LIGHT, MapLeaf, Shape};
 use crate::matrix::Matrix;
 use crate::nest::Nest;
-use crate::reduce::{Finish, OUTPUT, Reduction};
+use crate::reduce::{C, Finish, OUTPUT, Reduction};
+use crate::split::Split;
 use crate::tree::FAN;
 use crate::vector::Float;
 
@@ -44,9 +46,54 @@ impl<T: Float> Engine<'_, T> {
             Lane::Normalize => normalize,
             Lane::NormalizeGrad => normalize_grad,
             Lane::NormalizeWeightGrad => normalize_weight_grad,
+            Lane::MseLoss => mean_loss::<T, false>,
+            Lane::BceWithLogits => mean_loss::<T, true>,
+            Lane::MseLossGrad => {
+                return self.loss_gradient(self.leaves.lane.squared_loss_grad, LIGHT);
+            }
+            Lane::BceWithLogitsGrad => {
+                return self.loss_gradient(self.leaves.lane.logistic_loss_grad, COST);
+            }
+            Lane::ArgMax if self.has_dense_lanes() => position::<T, true>,
+            Lane::ArgMin if self.has_dense_lanes() => position::<T, false>,
+            Lane::CumSum if self.task.output().dtype() == DType::F32 => running_sums,
             _ => return None,
         };
         self.each_strip(kernel)
+    }
+
+    /// Whether the lanes, which lie along one axis, are runs of `T`.
+    fn has_dense_lanes(&self) -> bool {
+        let (x, axes) = (
+            &self.task.inputs()[0],
+            self.task.params().word(Lanes::AXES_WORD),
+        );
+        let mut strides = x.pattern().padded_strides().iter();
+        x.dtype() == T::DTYPE && strides.nth_back(axes.trailing_zeros() as usize) == Some(&1)
+    }
+
+    /// The gradient of a mean of elementwise losses, which is itself elementwise.
+    #[inline(never)]
+    fn loss_gradient(&self, leaf: MapLeaf<T>, cost: usize) -> Option<()> {
+        let (output, [x, t, g, c @ ..]) = (self.task.output(), self.task.inputs()) else {
+            return None;
+        };
+        let (nest, mut places) = loops(output, &[*x, *t, *c.first().unwrap_or(t)][..2 + c.len()])?;
+        if c.is_empty() {
+            places.0[C] = Matrix::new(std::ptr::from_ref(T::MINUS_ZERO).cast_mut(), [0, 0]);
+        }
+        let (mut weight, n) = (T::ZERO, output.pattern().numel());
+        // SAFETY: `g` has one element. These are the task's own loops, and the zero does not move.
+        unsafe {
+            self.leaves.stage(
+                Matrix::of(g, g.pattern().offset()),
+                Shape::new(1, 1),
+                &raw mut weight,
+            );
+            let share = T::from_f64(weight.into_f64() / n as f64);
+            self.map_nest(leaf, cost, [share; 3], nest, places, 3);
+        }
+        Some(())
     }
 
     #[inline(never)]
@@ -68,17 +115,12 @@ impl<T: Float> Engine<'_, T> {
     #[inline(never)]
     fn extreme(&self, fold: Fold) -> Option<()> {
         let (nest, places) = loops(self.task.output(), self.task.inputs())?;
-        let finish = Finish {
-            leaf: self.leaves.blend.copy,
-            scalars: [T::ZERO; 3],
-            reads_c: false,
-        };
         let mut reduction = Reduction {
             fold,
             places,
             kept: Nest::EMPTY,
             folded: Nest::EMPTY,
-            finish,
+            finish: Finish::copying(self.leaves),
         };
         for &each in nest.loops() {
             if each.steps[OUTPUT] == 0 {
@@ -128,149 +170,5 @@ impl<T: Float> Engine<'_, T> {
             );
         }
         Some(())
-    }
-}
-
-/// Defines kernels of a strip. The caller of one promises that the strip's task is of its kind.
-macro_rules! kernels {
-    ($($(#[$attribute:meta])* fn $name:ident $(<const $flag:ident>)? ($strip:ident, $leaves:pat $(, $x:ident)?) $(-> $result:ty)? $body:block)*) => {$(
-        $(#[$attribute])*
-        unsafe fn $name<T: Float $(, const $flag: bool)?>($strip: &Strip<'_, T>) $(-> $result)? {
-            let $leaves = &$strip.leaves().lane;
-            $(let $x = $strip.input(0);)?
-            // SAFETY: each part is one of the task's operands or a statistic of this strip, and
-            // each leaf gets the inputs that it takes.
-            unsafe { $body }
-        }
-    )*};
-}
-
-kernels! {
-    /// The greatest element, and `Σexp(x − greatest)`.
-    fn exponentials(strip, leaves, x) -> (Statistic<T>, Statistic<T>) {
-        let greatest = strip.fold(Fold::Max, &[x]);
-        let sum = strip.sum(leaves.shifted_exp, &[x, greatest.part()]);
-        (greatest, sum)
-    }
-
-    fn softmax(strip, leaves, x) {
-        let y = strip.output();
-        if y.matrix.dtype != T::DTYPE {
-            let (greatest, sum) = exponentials(strip);
-            let scale = sum.map(|_, sum| sum.recip());
-            return strip.map(leaves.scaled_exp, &[x, greatest.part(), scale.part(), strip.input(1)]);
-        }
-        // The output can hold the exponentials unrounded, so they are computed once.
-        strip.map(leaves.shifted_exp, &[x, strip.fold(Fold::Max, &[x]).part()]);
-        strip.map(leaves.product, &[y, strip.fold(Fold::Sum, &[y]).map(|_, sum| sum.recip()).part()]);
-    }
-
-    fn softmax_grad(strip, leaves, y) {
-        let g = strip.input(1);
-        strip.map(leaves.softmax_grad, &[y, g, strip.fold(Fold::Dot, &[y, g]).part(), strip.input(2)]);
-    }
-
-    fn log_softmax(strip, leaves, x) {
-        let (greatest, sum) = exponentials(strip);
-        strip.map(leaves.log_softmax, &[x, greatest.part(), sum.map(|_, sum| sum.ln()).part()]);
-    }
-
-    fn log_softmax_grad(strip, leaves, y) {
-        let g = strip.input(1);
-        strip.map(leaves.log_softmax_grad, &[y, g, strip.fold(Fold::Sum, &[g]).part(), strip.input(2)]);
-    }
-
-    fn log_sum_exp(strip, leaves, x) {
-        let shift = strip.fold(Fold::Max, &[x]).map(|_, greatest| if greatest.is_infinite() { 0.0 } else { greatest });
-        let logarithm = strip.sum(leaves.shifted_exp, &[x, shift.part()]).map(|_, sum| sum.ln());
-        strip.write(strip.leaves().blend.add, [shift.part(), logarithm.part()]);
-    }
-
-    /// The sum of the lanes' losses, unless a label is out of range.
-    fn losses(strip, _, x) -> Option<f64> {
-        let ((greatest, sum), labels) = (exponentials(strip), strip.input(1));
-        let loss = |lane| {
-            let mut logit = T::ZERO;
-            let label = label(labels, lane).filter(|&label| (label as f64) < strip.sizes().0)?;
-            strip.leaves().copy(Matrix::dense(&raw mut logit, 1), x.matrix.at(lane, label), Shape::new(1, 1));
-            Some(sum.get(lane).ln() - (logit - greatest.values[lane]).into_f64())
-        };
-        (0..strip.width()).map(loss).sum()
-    }
-
-    fn cross_entropy_grad(strip, leaves, x) {
-        let ((greatest, sum), labels, dx) = (exponentials(strip), strip.input(1), strip.output());
-        let weight = T::from_f64(strip.input(2).matrix.start.cast::<T>().read().into_f64() / strip.sizes().1);
-        let scale = sum.map(|_, sum| weight.into_f64() / sum);
-        strip.map(leaves.scaled_exp, &[x, greatest.part(), scale.part(), strip.input(3)]);
-        for lane in 0..strip.width() {
-            if let Some(label) = label(labels, lane).filter(|&label| (label as f64) < strip.sizes().0) {
-                let place = dx.matrix.at(lane, label).start.cast::<T>();
-                *place = *place - weight;
-            }
-        }
-    }
-
-    /// Measured from the first element, so that it is exact for a constant lane.
-    fn means(strip, leaves, x) -> Statistic<T> {
-        let firsts = strip.firsts(x);
-        strip.sum(leaves.difference, &[x, firsts.part()]).map(|lane, sum| firsts.get(lane) + sum / strip.sizes().0)
-    }
-
-    /// The mean, and one over the standard deviation.
-    fn moments(strip, leaves, x) -> (Statistic<T>, Statistic<T>) {
-        let means = means(strip);
-        let squares = strip.sum(leaves.squared_difference, &[x, means.part()]);
-        (means, squares.map(|_, sum| (sum / strip.sizes().0 + strip.scalar()).sqrt().recip()))
-    }
-
-    fn mean(strip, _) {
-        strip.write(strip.leaves().blend.copy, [means(strip).part(); 2]);
-    }
-
-    fn inverse_std(strip, _) {
-        strip.write(strip.leaves().blend.copy, [moments(strip).1.part(); 2]);
-    }
-
-    fn variance<const ROOT>(strip, leaves, x) {
-        let (means, n) = (means(strip), strip.sizes().0);
-        let drift = strip.sum(leaves.difference, &[x, means.part()]);
-        // Takes away what the rounding of the mean added. An infinite sum stays as it is.
-        let squares = strip.sum(leaves.squared_difference, &[x, means.part()]).map(|lane, sum| sum - (drift.get(lane).powi(2) / n).min(sum).min(f64::MAX));
-        let variance = squares.map(|_, sum| sum / (strip.sizes().0 - strip.scalar()).max(0.0));
-        strip.write(strip.leaves().blend.copy, [variance.map(|_, value| if ROOT { value.sqrt() } else { value }).part(); 2]);
-    }
-
-    fn normalize(strip, leaves, x) {
-        let (means, scales) = moments(strip);
-        strip.map(leaves.normalize, &[x, means.part(), scales.part(), strip.input(1), strip.input(2)]);
-    }
-
-    fn normalize_grad(strip, leaves, x) {
-        let ((means, scales), g, w) = (moments(strip), strip.input(1), strip.input(2));
-        let shift = strip.fold(Fold::Dot, &[g, w]).map(|_, sum| sum / strip.sizes().0);
-        let slope = strip.sum(leaves.weighted_difference, &[x, means.part(), w, g]).map(|lane, sum| sum * scales.get(lane) / strip.sizes().0);
-        strip.map(leaves.normalize_grad, &[x, means.part(), scales.part(), g, w, shift.part(), slope.part(), strip.input(3)]);
-    }
-
-    fn normalize_weight_grad(strip, leaves, x) {
-        let sums = strip.sum(leaves.weighted_difference, &[x, strip.input(2), strip.input(3), strip.input(1)]);
-        strip.write(strip.leaves().blend.add, [sums.part(), strip.input(4)]);
-    }
-}
-
-/// A lane's label, unless it is negative.
-unsafe fn label(labels: Part<'_>, lane: usize) -> Option<usize> {
-    let Matrix { start, dtype, .. } = labels.matrix.at(lane, 0);
-    // SAFETY: the caller promises the lane, and the element is read as its own dtype.
-    unsafe {
-        match dtype {
-            DType::I8 => start.cast::<i8>().read().try_into().ok(),
-            DType::I16 => start.cast::<i16>().read().try_into().ok(),
-            DType::I32 => start.cast::<i32>().read().try_into().ok(),
-            DType::I64 => start.cast::<i64>().read().try_into().ok(),
-            DType::U8 => Some(start.read().into()),
-            _ => None,
-        }
     }
 }

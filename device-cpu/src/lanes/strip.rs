@@ -6,16 +6,16 @@ use std::ops::Range;
 use demitasse_core::Result;
 use demitasse_core::device::{Lanes, Task};
 
-use crate::crew::Split;
 use crate::engine::Engine;
-use crate::leaf::{Fold, Leaves, MOST_INPUTS, MapLeaf, Shape};
-use crate::matrix::{Matrix, PIECE_BYTES, each_piece};
+use crate::folder::Folder;
+use crate::leaf::{Fold, Leaves, MOST_INPUTS, MapLeaf, Shape, SumLeaf};
+use crate::matrix::Matrix;
 use crate::nest::divide;
-use crate::reduce::Folder;
+use crate::split::Split;
 use crate::vector::Float;
 
 /// The most lanes of a strip, which fit a piece, and the rough most elements of one whose lanes are dense.
-const STRIP_LANES: usize = 64;
+pub(super) const STRIP_LANES: usize = 64;
 const STRIP_ELEMENTS: usize = 4096;
 
 /// The most blocks of the tree of a lane, which are enough for 2^30 elements or more.
@@ -128,6 +128,11 @@ impl<'a, T: Float> Strip<'a, T> {
         self.all.leaves
     }
 
+    /// Whether the elements of a lane lie closer together than the lanes do.
+    pub(super) fn by_rows(&self) -> bool {
+        self.all.folder.by_rows
+    }
+
     pub(super) fn width(&self) -> usize {
         self.lanes.len()
     }
@@ -228,7 +233,7 @@ impl<'a, T: Float> Strip<'a, T> {
     pub(super) unsafe fn map(&self, leaf: MapLeaf<T>, inputs: &[Part<'_>]) {
         let (inner, folder, output) = (&self.all.lanes.inner, &self.all.folder, self.output());
         let mut matrices = [output.matrix; MOST_INPUTS];
-        for turn in 0..folder.turns() {
+        for turn in 0..folder.turns {
             for (matrix, input) in matrices.iter_mut().zip(inputs) {
                 *matrix = folder.orient(self.at(input, turn));
             }
@@ -246,7 +251,7 @@ impl<'a, T: Float> Strip<'a, T> {
 
     /// Folds each lane of one part, or for a dot product of two.
     pub(super) unsafe fn fold(&self, fold: Fold, parts: &[Part<'_>]) -> Statistic<T> {
-        let (leaves, by_rows) = (self.leaves(), self.all.folder.by_rows());
+        let (leaves, by_rows) = (self.leaves(), self.all.folder.by_rows);
         // SAFETY: the caller's promise.
         self.fold_with(fold, parts, &|matrices, shape, results, fresh| unsafe {
             leaves.fold(
@@ -261,33 +266,16 @@ impl<'a, T: Float> Strip<'a, T> {
     }
 
     /// Sums, over each lane, what a leaf makes of these inputs.
-    #[inline(never)]
-    pub(super) unsafe fn sum(&self, leaf: MapLeaf<T>, inputs: &[Part<'_>]) -> Statistic<T> {
-        let (leaves, by_rows) = (self.leaves(), self.all.folder.by_rows());
-        stack_buffer!(buffer: T, PIECE_BYTES);
-        self.fold_with(Fold::Sum, inputs, &|matrices, shape, results, fresh| {
-            // SAFETY: the caller's promise, and the buffer holds a piece.
-            each_piece(
-                shape,
-                Leaves::<T>::PIECE,
-                false,
-                &mut |row, column, shape| unsafe {
-                    let terms = Matrix::dense(buffer, shape.columns);
-                    let pieces: [_; MOST_INPUTS] = std::array::from_fn(|i| {
-                        matrices
-                            .get(i)
-                            .map_or(terms, |matrix| matrix.at(row, column))
-                    });
-                    leaves.apply(leaf, [T::ZERO; 3], terms, &pieces[..matrices.len()], shape);
-                    let (results, fresh) = if by_rows {
-                        (results.add(row), fresh && column == 0)
-                    } else {
-                        (results, fresh && row == 0)
-                    };
-                    leaves.fold(Fold::Sum, by_rows, results, fresh, [terms; 2], shape);
-                },
-            )
-        })
+    pub(super) unsafe fn sum(&self, leaf: SumLeaf<T>, inputs: &[Part<'_>]) -> Statistic<T> {
+        let (leaves, by_rows) = (self.leaves(), self.all.folder.by_rows);
+        // SAFETY: the caller's promise.
+        self.fold_with(
+            Fold::Sum,
+            inputs,
+            &|matrices, shape, results, fresh| unsafe {
+                leaves.sum(leaf, by_rows, results, fresh, matrices, shape)
+            },
+        )
     }
 
     #[inline(never)]

@@ -1,7 +1,7 @@
 //! Leaves that fold each row or each column of a matrix to one element.
 
-use super::{PAGE, Rows, Shape, prefetch};
-use crate::vector::Vector;
+use super::{Rows, Shape};
+use crate::vector::{Float, Vector};
 
 /// What a reduction does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +92,26 @@ unsafe fn include<V: Vector>(
 
 #[cfg_attr(optimized, inline(always))]
 unsafe fn rows<V: Vector>(fold: Fold, folding: &Folding<V::Scalar>) {
+    // Memory is read faster as two streams than as one, even than as one that is prefetched.
+    let (half, odd) = (folding.shape.rows / 2, folding.shape.rows % 2 == 1);
+    // SAFETY: the caller's promise, and these are all the rows.
+    unsafe {
+        for row in 0..half {
+            side_by_side::<V, 2>(fold, folding, [row, half + row]);
+        }
+        if odd {
+            side_by_side::<V, 1>(fold, folding, [2 * half]);
+        }
+    }
+}
+
+/// Folds some rows, each as if it was alone.
+#[cfg_attr(optimized, inline(always))]
+unsafe fn side_by_side<V: Vector, const ROWS: usize>(
+    fold: Fold,
+    folding: &Folding<V::Scalar>,
+    rows: [usize; ROWS],
+) {
     /// Independent chains, which hide the latency of an addition.
     const CHAINS: usize = 4;
     let &Folding {
@@ -101,34 +121,19 @@ unsafe fn rows<V: Vector>(fold: Fold, folding: &Folding<V::Scalar>) {
         b,
         shape,
     } = folding;
-    // Rows that repeat, as a vector's do, are in the cache already.
-    let streamed = if fold == Fold::Dot && a.stride == 0 {
-        b
-    } else {
-        a
-    };
-    let ahead = if shape.rows > 1 && streamed.stride.unsigned_abs() > PAGE / size_of::<V::Scalar>()
-    {
-        streamed.stride * size_of::<V::Scalar>() as isize
-    } else {
-        PAGE as isize
-    };
     let whole = shape.columns - shape.columns % (CHAINS * V::LANES);
-    for row in 0..shape.rows {
-        let (mut chains, mut at) = ([neutral::<V>(fold); CHAINS], 0);
-        // SAFETY: every vector is within the row, and there is a result for each row.
-        unsafe {
-            while at < whole {
-                prefetch(
-                    streamed.row(row).wrapping_add(at),
-                    size_of_val(&chains),
-                    ahead,
-                );
-                for chain in &mut chains {
-                    *chain = include(fold, *chain, [a, b], row, at, None);
-                    at += V::LANES;
+    let (mut all_chains, mut at) = ([[neutral::<V>(fold); CHAINS]; ROWS], 0);
+    // SAFETY: every vector is within its row, and there is a result for each row.
+    unsafe {
+        while at < whole {
+            for (chains, &row) in all_chains.iter_mut().zip(&rows) {
+                for (place, chain) in chains.iter_mut().enumerate() {
+                    *chain = include(fold, *chain, [a, b], row, at + place * V::LANES, None);
                 }
             }
+            at += CHAINS * V::LANES;
+        }
+        for (chains, &row) in all_chains.iter().zip(&rows) {
             let mut result = combine(
                 fold,
                 combine(fold, chains[0], chains[1]),
@@ -185,4 +190,31 @@ unsafe fn columns<V: Vector>(fold: Fold, folding: &Folding<V::Scalar>) {
     }
     bands!(BAND);
     bands!(1);
+}
+
+/// The place of the first element of a run that is `wanted` or NaN, or else of the last.
+///
+/// # Safety
+///
+/// The run is valid.
+pub(super) unsafe fn position<V: Vector>(
+    run: *const V::Scalar,
+    len: usize,
+    wanted: V::Scalar,
+) -> usize {
+    vectorized!(V, {
+        let mut at = 0;
+        while at + V::LANES < len {
+            let x = V::load(run.add(at));
+            let marked = V::select(x.equal(V::splat(wanted)), V::constant(f64::NAN), x);
+            if !V::all(marked.equal(marked)) {
+                break;
+            }
+            at += V::LANES;
+        }
+        while at + 1 < len && *run.add(at) != wanted && !(*run.add(at)).into_f64().is_nan() {
+            at += 1;
+        }
+        at
+    })
 }

@@ -1,12 +1,9 @@
-//! Elementwise leaves: one loop, and a line for each operation.
+//! The loops that run an elementwise formula: into a matrix, into a short run, or into sums.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use demitasse_core::device::{Operand, Task};
 
-use demitasse_core::device::Map;
-
-use super::{PAGE, Rows, Shape, prefetch};
-use crate::vector::math::{erf, exp, log, log1p, sigmoid, tanh};
-use crate::vector::{Pair, Vector};
+use super::{FAR, PAGE, Rows, Shape, prefetch};
+use crate::vector::{Float, Vector};
 
 /// The most inputs that an elementwise leaf takes.
 pub(crate) const MOST_INPUTS: usize = 8;
@@ -21,222 +18,259 @@ pub(crate) struct Mapping<'a, T> {
 
 pub(crate) type MapLeaf<T> = unsafe fn(&Mapping<'_, T>);
 
-/// Makes a leaf from `|inputs; scalars| result`.
-macro_rules! leaf {
-    (| $($rest:tt)*) => { leaf!(@ V, 0, | $($rest)*) };
-    (@ $type:ty, $pages:literal, |$($input:ident),+ $(; $($scalar:ident),+)?| $result:expr) => {
-        |mapping| vectorized!(V, run(
-            mapping,
-            $pages,
-            #[cfg_attr(optimized, inline(always))]
-            |[$($input),+]: [$type; _], [$($($scalar,)+)? ..]| $result,
-        ))
-    };
+/// The operands of a leaf that sums each row, or else each column, of a formula's values.
+pub(crate) struct Summing<'a, T> {
+    pub(crate) results: *mut T,
+    /// Whether to overwrite the results, or else to add to them.
+    pub(crate) fresh: bool,
+    pub(crate) by_rows: bool,
+    pub(crate) inputs: &'a [Rows<T>],
+    pub(crate) shape: Shape,
 }
 
-/// A common leaf that waits for memory: it takes two vectors at a time, and prefetches a page ahead.
-macro_rules! streaming {
-    ($($closure:tt)*) => { leaf!(@ Pair<V>, 1, $($closure)*) };
+pub(crate) type SumLeaf<T> = unsafe fn(&Summing<'_, T>);
+
+/// Reads a vector of each input at a time. A repeated element is read from a vector of it, so that
+/// one loop serves every broadcast.
+struct Reader<V: Vector, const N: usize> {
+    inputs: [Rows<V::Scalar>; N],
+    from: [*mut V::Scalar; N],
+    repeated: *mut V,
 }
 
-/// A common leaf that computes long enough to prefetch the next strip of lanes meanwhile.
-macro_rules! heavy {
-    ($($closure:tt)*) => { leaf!(@ Pair<V>, 4, $($closure)*) };
+impl<V: Vector, const N: usize> Reader<V, N> {
+    /// # Safety
+    ///
+    /// There are `N` inputs or more, and `repeated` outlives the reader.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn new(inputs: &[Rows<V::Scalar>], repeated: *mut [V; N]) -> Self {
+        Self {
+            // SAFETY: the caller's promise.
+            inputs: unsafe { *inputs.as_ptr().cast() },
+            from: [std::ptr::null_mut(); N],
+            repeated: repeated.cast(),
+        }
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn start_row(&mut self, row: usize) {
+        for i in 0..N {
+            self.from[i] = self.inputs[i].row(row);
+            if self.inputs[i].step == 0 {
+                // SAFETY: the caller promises the row, and there is a vector for each input.
+                unsafe { self.repeated.add(i).write(V::splat(*self.from[i])) };
+                self.from[i] = self.repeated.wrapping_add(i).cast();
+            }
+        }
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn next(&mut self, lanes: Option<usize>) -> [V; N] {
+        let mut values = [V::zero(); N];
+        for (i, value) in values.iter_mut().enumerate() {
+            // SAFETY: the caller promises that the row has these lanes left.
+            *value = unsafe { V::load_some(self.from[i], lanes) };
+            self.from[i] = self.from[i].wrapping_add(self.inputs[i].step * V::LANES);
+        }
+        values
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn term(&mut self, lanes: Option<usize>, f: &impl Fn([V; N], [V; 3]) -> V) -> V {
+        // SAFETY: the caller's promise.
+        f(unsafe { self.next(lanes) }, [V::zero(); 3])
+    }
+
+    /// The sum of a formula over the row, which has `left` elements.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn sum_of_row(
+        &mut self,
+        mut left: usize,
+        ahead: usize,
+        f: &impl Fn([V; N], [V; 3]) -> V,
+    ) -> V::Scalar {
+        /// The vectors that are added one after another.
+        const RUN: usize = 32;
+        let mut total = V::zero();
+        while left > 0 {
+            let (mut sum, len) = (V::zero(), left.min(RUN * V::LANES));
+            each_vector!(V, len, |_at, lanes| {
+                prefetch(self.from[0], size_of::<V>(), ahead as isize);
+                // SAFETY: the caller promises the row.
+                sum = sum + unsafe { self.term(lanes, f) }.keep_some(lanes, V::zero());
+            });
+            (total, left) = (total + sum, left - len);
+        }
+        total
+            .fold(
+                #[inline(always)]
+                |x, y| x + y,
+            )
+            .first()
+    }
+
+    /// Adds a formula over the row to `len` results, or if `fresh` sets them to it.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn add_row(
+        &mut self,
+        len: usize,
+        results: *mut V::Scalar,
+        fresh: bool,
+        f: &impl Fn([V; N], [V; 3]) -> V,
+    ) {
+        // SAFETY: the caller promises the row and the results.
+        each_vector!(V, len, |at, lanes| unsafe {
+            let sum = if fresh {
+                V::zero()
+            } else {
+                V::load_some(results.add(at), lanes)
+            };
+            (sum + self.term(lanes, f)).store_some(results.add(at), lanes);
+        });
+    }
 }
 
+/// The body of a [`MapLeaf`], which prefetches `ahead` bytes or a row, unless `ahead` is 0.
 #[cfg_attr(optimized, inline(always))]
-unsafe fn run<V: Vector, const N: usize>(
+pub(super) unsafe fn matrix<V: Vector, const N: usize>(
     mapping: &Mapping<'_, V::Scalar>,
-    pages: usize,
+    ahead: usize,
     f: impl Fn([V; N], [V; 3]) -> V,
 ) {
     let &Mapping {
         output,
         inputs,
         shape,
-        scalars,
+        scalars: [s0, s1, s2],
     } = mapping;
-    // SAFETY: the caller promises the inputs that the leaf takes.
-    let inputs = unsafe { *inputs.as_ptr().cast::<[Rows<V::Scalar>; N]>() };
-    let scalars = [
-        V::splat(scalars[0]),
-        V::splat(scalars[1]),
-        V::splat(scalars[2]),
-    ];
-    // A repeated element is read from a vector of it, so that one loop serves every broadcast.
-    let mut repeated = [V::zero(); N];
-    let repeated = repeated.as_mut_ptr();
-    let (mut from, mut values) = ([output.start; N], [V::zero(); N]);
-    let row_bytes = shape.columns * size_of::<V::Scalar>();
-    // A short operand prefetches what it is about to read anyway, which spares the loop a branch.
-    let ahead = if row_bytes >= PAGE / 2 && shape.rows * row_bytes >= 2 * PAGE {
-        (pages * PAGE) as isize
-    } else {
-        0
+    let scalars = [V::splat(s0), V::splat(s1), V::splat(s2)];
+    let prefetched = if ahead > 0 { size_of::<V>() } else { 0 };
+    let (size, columns) = (size_of::<V::Scalar>(), shape.columns);
+    let is_large = shape.rows * columns * size >= 2 * PAGE;
+    // Where that is no use it prefetches what it is about to read, which spares the loop a branch.
+    let distance = |rows: Rows<V::Scalar>| match rows.step {
+        1 if is_large && (shape.rows == 1 || rows.stride == columns as isize) => ahead as isize,
+        1 if is_large => rows.stride * size as isize,
+        _ => 0,
     };
-    let prefetched = if pages > 0 { size_of::<V>() } else { 0 };
-    for row in 0..shape.rows {
-        // SAFETY: the caller promises the rows, and `repeated` has a vector for each input.
-        unsafe {
-            for i in 0..N {
-                from[i] = inputs[i].row(row);
-                if inputs[i].step == 0 {
-                    repeated.add(i).write(V::splat(*from[i]));
-                    from[i] = repeated.add(i).cast();
-                }
-            }
+    let mut repeated = std::mem::MaybeUninit::uninit();
+    // SAFETY: the caller promises the inputs that the leaf takes, and the rows.
+    unsafe {
+        let mut reader = Reader::new(inputs, repeated.as_mut_ptr());
+        let (distances, output_distance) = (reader.inputs.map(distance), distance(output));
+        for row in 0..shape.rows {
+            reader.start_row(row);
             let to = output.row(row);
             each_vector!(V, shape.columns, |at, lanes| {
-                for i in 0..N {
-                    prefetch(from[i], prefetched, ahead);
-                    values[i] = V::load_some(from[i], lanes);
-                    from[i] = from[i].wrapping_add(inputs[i].step * V::LANES);
+                // Formulas of more inputs end a lane's work, and find them in the cache.
+                for (i, &distance) in distances.iter().enumerate() {
+                    prefetch(
+                        reader.from[i],
+                        if N <= 4 { prefetched } else { 0 },
+                        distance,
+                    );
                 }
-                prefetch(to.add(at), prefetched, ahead);
-                f(values, scalars).store_some(to.add(at), lanes);
+                prefetch(to.add(at), prefetched, output_distance);
+                f(reader.next(lanes), scalars).store_some(to.add(at), lanes);
             });
         }
     }
 }
 
-/// The leaves that copy, scale and add. `α` and `β` are scalars 0 and 1.
-pub(crate) struct Blend<T> {
-    pub(crate) copy: MapLeaf<T>,
-    pub(crate) add: MapLeaf<T>,
-    /// `α·a` and `α·a + β·c`, then the same for `a·b`.
-    pub(crate) scaled: [[MapLeaf<T>; 2]; 2],
-}
-
-pub(super) const fn blend<V: Vector>() -> Blend<V::Scalar> {
-    Blend {
-        copy: leaf!(|a| a),
-        add: streaming!(|a, b| a + b),
-        scaled: [
-            [
-                leaf!(|a; alpha| alpha * a),
-                streaming!(|a, c; alpha, beta| alpha * a + beta * c),
-            ],
-            [
-                leaf!(|a, b; alpha| alpha * (a * b)),
-                leaf!(|a, b, c; alpha, beta| alpha * (a * b) + beta * c),
-            ],
-        ],
+/// Runs a whole task with the least preparation. Scalar 0 stands for an absent last input.
+///
+/// # Safety
+///
+/// Each operand is a run of `len` elements of the vector's type.
+#[cfg_attr(optimized, inline(always))]
+pub(super) unsafe fn short<V: Vector, const N: usize>(
+    task: &Task<'_>,
+    len: usize,
+    f: impl Fn([V; N], [V; 3]) -> V,
+) {
+    #[cfg_attr(optimized, inline(always))]
+    fn start<T>(operand: &Operand<'_>) -> *mut T {
+        operand
+            .address::<T>()
+            .wrapping_add(operand.pattern().offset())
     }
-}
-
-/// The elementwise steps of the operations on lanes.
-pub(crate) struct LaneMaps<T> {
-    pub(crate) product: MapLeaf<T>,
-    pub(crate) difference: MapLeaf<T>,
-    pub(crate) squared_difference: MapLeaf<T>,
-    pub(crate) weighted_difference: MapLeaf<T>,
-    pub(crate) shifted_exp: MapLeaf<T>,
-    pub(crate) scaled_exp: MapLeaf<T>,
-    pub(crate) softmax_grad: MapLeaf<T>,
-    pub(crate) log_softmax: MapLeaf<T>,
-    pub(crate) log_softmax_grad: MapLeaf<T>,
-    pub(crate) normalize: MapLeaf<T>,
-    pub(crate) normalize_grad: MapLeaf<T>,
-}
-
-pub(super) const fn lane_maps<V: Vector>() -> LaneMaps<V::Scalar> {
-    LaneMaps {
-        product: streaming!(|a, b| a * b),
-        difference: streaming!(|a, b| a - b),
-        squared_difference: leaf!(|a, b| (a - b) * (a - b)),
-        weighted_difference: leaf!(|a, b, v, w| (a - b) * v * w),
-        shifted_exp: heavy!(|x, shift| exp(x - shift)),
-        scaled_exp: heavy!(|x, shift, scale, c| exp(x - shift) * scale + c),
-        softmax_grad: leaf!(|y, g, dot, c| y * (g - dot) + c),
-        log_softmax: leaf!(|x, shift, logarithm| (x - shift) - logarithm),
-        log_softmax_grad: leaf!(|y, g, sum, c| (g - exp(y) * sum) + c),
-        normalize: leaf!(|x, mean, scale, w, b| (x - mean) * scale * w + b),
-        normalize_grad: leaf!(|x, mean, scale, g, w, shift, slope, c| {
-            scale * (g * w - shift - (x - mean) * scale * slope) + c
-        }),
-    }
-}
-
-/// The leaf of an operation whose operands are all of one float dtype. It takes every input, also
-/// those that a task may leave out.
-pub(super) fn find<V: Vector>(map: Map) -> Option<MapLeaf<V::Scalar>> {
-    Some(match map {
-        Map::Neg => leaf!(|x| x.neg()),
-        Map::Abs => leaf!(|x| x.abs()),
-        Map::Sign => leaf!(|x| sign(x)),
-        Map::Square => leaf!(|x| x * x),
-        Map::Affine => leaf!(|x; scale, shift| x * scale + shift),
-        Map::ScalarOver => leaf!(|x; top| top / x),
-        Map::Clamp => leaf!(|x; least, most| x.maximum(least).minimum(most)),
-        Map::Relu => streaming!(|x| Pair::select(x.less(Pair::zero()), Pair::zero(), x)),
-        Map::LeakyRelu => leaf!(|x; slope| V::select(V::zero().less(x), x, x * slope)),
-        Map::Exp => heavy!(|x| exp(x)),
-        Map::Log => heavy!(|x| log(x)),
-        Map::Log1p => leaf!(|x| log1p(x)),
-        Map::Sqrt => leaf!(|x| x.sqrt()),
-        Map::Rsqrt => leaf!(|x| V::one() / x.sqrt()),
-        Map::Recip => leaf!(|x| V::one() / x),
-        Map::Tanh => heavy!(|x| tanh(x)),
-        Map::Sigmoid => heavy!(|x| sigmoid(x)),
-        Map::Erf => leaf!(|x| erf(x)),
-        Map::Gelu => leaf!(|x| x * normal_cdf(x)),
-        Map::Silu => leaf!(|x| x * sigmoid(x)),
-        Map::Softplus => leaf!(|x| V::select(V::constant(20.0).less(x), x, log1p(exp(x)))),
-        Map::Floor => leaf!(|x| x.floor()),
-        Map::Ceil => leaf!(|x| x.neg().floor().neg()),
-        Map::Round => leaf!(|x| x.round()),
-        Map::Add => blend::<V>().add,
-        Map::Sub => lane_maps::<V>().difference,
-        Map::Mul => lane_maps::<V>().product,
-        Map::Div => leaf!(|a, b| a / b),
-        Map::Maximum => leaf!(|a, b| a.maximum(b)),
-        Map::Minimum => leaf!(|a, b| a.minimum(b)),
-        Map::AddOverSqrt => leaf!(|a, b, c; alpha, beta, epsilon| {
-            alpha * (a / (b.sqrt() + epsilon)) + V::select(beta.equal(V::zero()), beta, beta * c)
-        }),
-        Map::ReluGrad => {
-            streaming!(|g, y| Pair::select(y.less_or_equal(Pair::zero()), Pair::zero(), g))
+    let (inputs, params, to) = (
+        task.inputs(),
+        task.params(),
+        start::<V::Scalar>(task.output()),
+    );
+    let scalars = [
+        V::constant(params.float(0)),
+        V::constant(params.float(1)),
+        V::constant(params.float(2)),
+    ];
+    let (mut from, mut values, mut at) = ([to; N], [scalars[0]; N], 0);
+    let has_last = inputs.len() >= N;
+    // SAFETY: the caller's promise, and only the last input can be absent.
+    unsafe {
+        for (i, from) in from.iter_mut().enumerate() {
+            if i + 1 < N || has_last {
+                *from = start(inputs.get_unchecked(i));
+            }
         }
-        Map::LeakyReluGrad => leaf!(|g, x; slope| V::select(V::zero().less(x), g, g * slope)),
-        Map::AbsGrad => leaf!(|g, x| g * sign(x)),
-        Map::ClampGrad => leaf!(|g, x; least, most| {
-            V::select(least.less_or_equal(x), V::select(x.less_or_equal(most), g, V::zero()), V::zero())
-        }),
-        Map::TanhGrad => leaf!(|g, y| g * (V::one() - y * y)),
-        Map::SigmoidGrad => leaf!(|g, y| g * (V::one() - y) * y),
-        Map::GeluGrad => leaf!(|g, x| g * (normal_cdf(x) + x * normal_density(x))),
-        Map::SiluGrad => leaf!(|g, x| {
-            let sigma = sigmoid(x);
-            g * sigma * (V::one() + x * (V::one() - sigma))
-        }),
-        Map::SoftplusGrad => leaf!(|g, x| V::select(V::constant(20.0).less(x), g, g * sigmoid(x))),
-        Map::MaximumGrad => leaf!(|g, a, b| share_of_winner(g, a, b)),
-        Map::MinimumGrad => leaf!(|g, a, b| share_of_winner(g, b, a)),
-        _ => return None,
-    })
+        while at < len {
+            // Unlike `each_vector`, this has one copy of the formula.
+            let lanes = if len - at < V::LANES {
+                Some(len - at)
+            } else {
+                None
+            };
+            for i in 0..N {
+                if i + 1 < N || has_last {
+                    values[i] = V::load_some(from[i].add(at), lanes);
+                }
+            }
+            f(values, scalars).store_some(to.add(at), lanes);
+            at += V::LANES;
+        }
+    }
 }
 
+/// The body of a [`SumLeaf`], whose formula has no scalars.
 #[cfg_attr(optimized, inline(always))]
-fn sign<V: Vector>(x: V) -> V {
-    V::select(V::zero().less(x.abs()), V::one() | x.sign_bit(), V::zero())
-}
-
-#[cfg_attr(optimized, inline(always))]
-fn normal_cdf<V: Vector>(x: V) -> V {
-    (V::one() + erf(x * V::constant(FRAC_1_SQRT_2))) * V::constant(0.5)
-}
-
-#[cfg_attr(optimized, inline(always))]
-fn normal_density<V: Vector>(x: V) -> V {
-    exp(x * x * V::constant(-0.5)) * V::constant(0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)
-}
-
-/// What of `g` goes to `a`, if the greater gets all and equals share.
-#[cfg_attr(optimized, inline(always))]
-fn share_of_winner<V: Vector>(g: V, a: V, b: V) -> V {
-    V::select(
-        a.less(b),
-        V::zero(),
-        V::select(a.equal(b), g * V::constant(0.5), g),
-    )
+pub(super) unsafe fn sums<V: Vector, const N: usize>(
+    summing: &Summing<'_, V::Scalar>,
+    f: impl Fn([V; N], [V; 3]) -> V,
+) {
+    /// The rows by which a sum of columns prefetches.
+    const ROWS_AHEAD: usize = 4;
+    let &Summing {
+        results,
+        fresh,
+        by_rows,
+        inputs,
+        shape,
+    } = summing;
+    let (row_bytes, mut repeated) = (
+        shape.columns * size_of::<V::Scalar>(),
+        std::mem::MaybeUninit::uninit(),
+    );
+    // SAFETY: the caller promises the inputs, and a result for each row or column.
+    unsafe {
+        let mut reader = Reader::new(inputs, repeated.as_mut_ptr());
+        let ahead = FAR * reader.inputs[0].step * usize::from(shape.rows * row_bytes >= 2 * PAGE);
+        for row in 0..shape.rows {
+            reader.start_row(row);
+            if by_rows {
+                let before = if fresh {
+                    V::Scalar::ZERO
+                } else {
+                    *results.add(row)
+                };
+                results
+                    .add(row)
+                    .write(before + reader.sum_of_row(shape.columns, ahead, &f));
+            } else {
+                for input in reader.inputs {
+                    prefetch(input.row(row + ROWS_AHEAD), input.step * row_bytes, 0);
+                }
+                reader.add_row(shape.columns, results, fresh && row == 0, &f);
+            }
+        }
+    }
 }

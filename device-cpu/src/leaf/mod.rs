@@ -3,7 +3,8 @@
 //!
 //! A leaf is an `unsafe fn` whose caller promises that every operand is valid for the shape given.
 
-/// Runs the body of a leaf with the instructions of `$V`.
+/// Runs the body of a leaf with the instructions of `$V`. It takes its variables by value, or each
+/// would be loaded again after every store.
 macro_rules! vectorized {
     ($V:ident, $body:expr) => {
         // SAFETY: the instructions were detected before the leaf's table was handed out. The body
@@ -11,7 +12,7 @@ macro_rules! vectorized {
         unsafe {
             $V::vectorize(
                 #[inline(always)]
-                || $body,
+                move || $body,
             )
         }
     };
@@ -35,16 +36,17 @@ macro_rules! each_vector {
 }
 
 mod fold;
+mod formulas;
 mod map;
 mod moves;
 mod pool;
 pub(crate) mod tile;
 
 use demitasse_core::DType;
-use demitasse_core::device::Map;
 
 pub(crate) use fold::{Fold, FoldLeaf, Folding};
-pub(crate) use map::{Blend, LaneMaps, MOST_INPUTS, MapLeaf, Mapping};
+pub(crate) use formulas::{Blend, LIGHT, LaneMaps, Maps, TaskLeaf};
+pub(crate) use map::{MOST_INPUTS, MapLeaf, Mapping, SumLeaf, Summing};
 pub(crate) use pool::{PoolLeaf, Pooling, Pools};
 use tile::TileLeaf;
 
@@ -56,6 +58,13 @@ pub(crate) const LINE: usize = 64;
 /// The bytes of a page. A processor's own prefetching starts anew at each, so long loops ask for the
 /// next one themselves.
 const PAGE: usize = 4096;
+
+/// How far ahead a loop prefetches if it waits for memory. A whole page would make the lines compete
+/// for the cache's sets with those in use.
+const NEAR: usize = PAGE / 2 + LINE;
+
+/// The same if it computes long enough to fetch the next strip of lanes meanwhile.
+const FAR: usize = 4 * PAGE;
 
 /// Asks for the lines that lie `ahead` bytes after `bytes` bytes. The addresses need not be valid.
 #[inline(always)]
@@ -163,17 +172,19 @@ pub(crate) struct Leaves<T> {
     pub(crate) tile_width: usize,
     /// The fewest rows and columns that `transpose` takes.
     pub(crate) square: usize,
-    pub(crate) map: fn(Map) -> Option<MapLeaf<T>>,
+    pub(crate) maps: Maps<T>,
     pub(crate) lane: LaneMaps<T>,
     pub(crate) pool: Pools<T>,
     pub(crate) blend: Blend<T>,
     /// Fold each row to one element, and each column.
     pub(crate) fold_rows: fn(Fold) -> FoldLeaf<T>,
     pub(crate) fold_columns: fn(Fold) -> FoldLeaf<T>,
+    pub(crate) position: unsafe fn(*const T, usize, T) -> usize,
     pub(crate) tall_tiles: [TileLeaf<T>; 5],
     pub(crate) short_tiles: [TileLeaf<T>; 5],
     pub(crate) pack: unsafe fn(*mut T, Rows<T>, Shape),
     pub(crate) transpose: unsafe fn(Rows<T>, Rows<T>, Shape),
+    pub(crate) cast: unsafe fn(DType, *mut T, *const u8, usize),
     pub(crate) widen: unsafe fn(DType, *mut f32, *const u16, usize),
     pub(crate) narrow: unsafe fn(DType, *mut u16, *const f32, usize),
 }
@@ -198,16 +209,18 @@ const fn leaves<V: Vector, Single: HalfVector>() -> Leaves<V::Scalar> {
         lanes: V::LANES,
         tile_width: V::TILE_VECTORS * V::LANES,
         square: V::SQUARE,
-        map: map::find::<V>,
-        lane: map::lane_maps::<V>(),
+        maps: formulas::maps::<V>(),
+        lane: formulas::lane_maps::<V>(),
         pool: pool::leaves::<V>(),
-        blend: map::blend::<V>(),
+        blend: formulas::blend::<V>(),
         fold_rows: fold::of_rows::<V>,
         fold_columns: fold::of_columns::<V>,
+        position: fold::position::<V>,
         tall_tiles: tile::leaves::<V, { tile::TALL }>(),
         short_tiles: tile::leaves::<V, { tile::SHORT }>(),
         pack: moves::pack::<V>,
         transpose: moves::transpose::<V>,
+        cast: moves::cast::<V>,
         widen: moves::widen::<Single>,
         narrow: moves::narrow::<Single>,
     }

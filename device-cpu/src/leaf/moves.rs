@@ -1,8 +1,8 @@
-//! Leaves that move elements: packing, transposing, and converting 16-bit floats.
+//! Leaves that move elements: packing, transposing, and converting.
 
-use demitasse_core::DType;
+use demitasse_core::{DType, Element};
 
-use super::{Rows, Shape, prefetch};
+use super::{NEAR, Rows, Shape, prefetch};
 use crate::vector::{HalfVector, MOST_LANES, Vector};
 
 /// Copies dense rows into panels as wide as a tile, each of which holds its rows one after another.
@@ -73,6 +73,41 @@ pub(super) unsafe fn transpose<V: Vector>(
     })
 }
 
+/// Converts a run of any dtype but the 16-bit floats, as Rust's `as` does.
+///
+/// # Safety
+///
+/// As for [`widen`].
+pub(super) unsafe fn cast<V: Vector>(
+    dtype: DType,
+    to: *mut V::Scalar,
+    from: *const u8,
+    len: usize,
+) {
+    macro_rules! from {
+        ($type:ty) => {
+            for i in 0..len {
+                to.add(i).write(Element::from_scalar(
+                    from.cast::<$type>().add(i).read().into(),
+                ));
+            }
+        };
+    }
+    vectorized!(
+        V,
+        match dtype {
+            DType::F32 => from!(f32),
+            DType::F64 => from!(f64),
+            DType::I8 => from!(i8),
+            DType::I16 => from!(i16),
+            DType::I32 => from!(i32),
+            DType::I64 => from!(i64),
+            DType::U8 | DType::Bool => from!(u8),
+            other => unreachable!("{other} has a leaf of its own"),
+        }
+    )
+}
+
 /// Converts a run of f16 or bf16 to f32.
 ///
 /// # Safety
@@ -85,6 +120,8 @@ pub(super) unsafe fn widen<V: HalfVector>(
     len: usize,
 ) {
     vectorized!(V, {
+        // Runs are mostly pieces of a longer one.
+        prefetch(from, NEAR.min(2 * len), NEAR as isize);
         if dtype == DType::BF16 {
             // The compiler vectorises this, and the like loop below.
             for i in 0..len {
@@ -118,6 +155,7 @@ pub(super) unsafe fn narrow<V: HalfVector>(
     len: usize,
 ) {
     vectorized!(V, {
+        prefetch(to, NEAR.min(2 * len), NEAR as isize);
         if dtype == DType::BF16 {
             for i in 0..len {
                 let (value, quiet) = (*from.add(i), 1 << 22);

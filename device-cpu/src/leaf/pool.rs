@@ -23,6 +23,7 @@ pub(crate) struct Pools<T> {
     pub(crate) max: PoolLeaf<T>,
     pub(crate) max_gradient: PoolLeaf<T>,
     pub(crate) mean: PoolLeaf<T>,
+    pub(crate) mean_gradient: PoolLeaf<T>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +31,7 @@ enum Pool {
     Max,
     MaxGradient,
     Mean,
+    MeanGradient,
 }
 
 pub(super) const fn leaves<V: Vector>() -> Pools<V::Scalar> {
@@ -37,6 +39,7 @@ pub(super) const fn leaves<V: Vector>() -> Pools<V::Scalar> {
         max: |pooling| vectorized!(V, run::<V>(Pool::Max, pooling)),
         max_gradient: |pooling| vectorized!(V, run::<V>(Pool::MaxGradient, pooling)),
         mean: |pooling| vectorized!(V, run::<V>(Pool::Mean, pooling)),
+        mean_gradient: |pooling| vectorized!(V, run::<V>(Pool::MeanGradient, pooling)),
     }
 }
 
@@ -99,6 +102,24 @@ unsafe fn run_with<V: Vector>(
         V::constant((kernel[0] * kernel[1]) as f64),
         V::constant(width as f64),
     );
+    if pool == Pool::MeanGradient {
+        let taps = taps.first();
+        for (row, tap_row) in
+            (0..output_size[0]).flat_map(|row| (0..kernel[0]).map(move |tap| (row, tap)))
+        {
+            for column in 0..output_size[1] {
+                let first = (row * stride[0] + tap_row) * width + column * stride[1];
+                // SAFETY: there is an element of `y` for each window, and these are its taps.
+                unsafe {
+                    let share = *y.add(row * output_size[1] + column) / taps;
+                    for at in first..first + kernel[1] {
+                        *dx.add(at) = *dx.add(at) + share;
+                    }
+                }
+            }
+        }
+        return;
+    }
     for row in 0..output_size[0] {
         let mut column = 0;
         while column < output_size[1] {
@@ -137,7 +158,7 @@ unsafe fn run_with<V: Vector>(
                 let y = y.add(row * output_size[1] + column);
                 match pool {
                     Pool::Max => result.store_first(y, count),
-                    Pool::Mean => (result / taps).store_first(y, count),
+                    Pool::Mean | Pool::MeanGradient => (result / taps).store_first(y, count),
                     Pool::MaxGradient => {
                         let mut winners = [V::Scalar::ZERO; MOST_LANES];
                         (winner + V::constant((1u64 << V::Scalar::MANTISSA_BITS) as f64))

@@ -1,9 +1,9 @@
 //! One thread's product of two matrices of limited depth: packing them, and laying the tiles.
 
-use crate::crew::Split;
 use crate::leaf::tile::{SHORT, TALL, Tiles};
 use crate::leaf::{Leaves, Rows, Shape};
 use crate::matrix::Matrix;
+use crate::split::Split;
 use crate::vector::Float;
 
 /// The most products that are summed in a register. A strip of `a` this deep stays in the

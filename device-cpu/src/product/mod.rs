@@ -6,13 +6,14 @@ use std::ops::Range;
 
 use block::{Block, DEPTH, PACKED_B_BYTES, Packing, STACK_BYTES};
 
-use crate::crew::{Crew, Split};
+use crate::crew::Crew;
 use crate::engine::{Engine, whole_lines};
 use crate::leaf::tile::TALL;
 use crate::leaf::{Fold, Leaves, Rows, Shape};
 use crate::matrix::Matrix;
 use crate::nest::{Loop, Places, divide};
 use crate::reduce::{A, B, C, OUTPUT, Reduction};
+use crate::split::Split;
 use crate::tree::{self, FAN, Tree};
 use crate::vector::Float;
 

@@ -16,6 +16,8 @@ const FUNCTIONS: &[Function] = &[
     ("exp", |x| x.exp(), libm::exp),
     ("log", |x| x.log(), libm::log),
     ("log1p", |x| x.log1p(), libm::log1p),
+    ("sin", |x| x.sin(), libm::sin),
+    ("cos", |x| x.cos(), libm::cos),
     ("tanh", |x| x.tanh(), libm::tanh),
     (
         "sigmoid",
@@ -48,6 +50,10 @@ fn sweep(dtype: DType) -> Vec<f64> {
     for reach in [1.5, 6.0, 20.0, if single { 105.0 } else { 750.0 }] {
         points.extend((0..effort() * 1000).map(|_| reach * rng.f64()));
     }
+    // Reducing an angle cancels most near the multiples of a right one.
+    let turns = (1..500)
+        .chain((0..effort() * 500).map(|_| rng.u32(..if single { 70_000 } else { 700_000_000 })));
+    points.extend(turns.map(|turns| f64::from(turns) * std::f64::consts::FRAC_PI_2));
     points
         .into_iter()
         .map(|x| if single { f64::from(x as f32) } else { x })
@@ -92,6 +98,82 @@ fn elementary_functions_are_within_4_ulp() {
                 exact(x)
             );
         }
+    }
+}
+
+/// Checks the powers of some pairs to within `most` ulp.
+fn assert_powers(dtype: DType, pairs: &[(f64, f64)], most: f64) {
+    let stored = |x: f64| {
+        if dtype == DType::F32 {
+            f64::from(x as f32)
+        } else {
+            x
+        }
+    };
+    let (bases, exponents): (Vec<_>, Vec<_>) =
+        pairs.iter().map(|&(a, b)| (stored(a), stored(b))).unzip();
+    for cpu in devices() {
+        let results = with_context(&cpu, &Heap, |ctx| -> Result<_> {
+            let exponents = from_values(ctx, dtype, &exponents)?;
+            Ok(values(&from_values(ctx, dtype, &bases)?.pow(&exponents)?))
+        });
+        for ((&a, &b), y) in bases.iter().zip(&exponents).zip(results.unwrap()) {
+            let error = ulps(dtype, y, a.powf(b));
+            assert!(
+                error <= most,
+                "{a:e} to the {b:e} in {dtype} on {cpu:?} is {y:e}: {error} ulp"
+            );
+        }
+    }
+}
+
+#[test]
+fn powers_are_within_2_ulp_from_underflow_to_overflow() {
+    let rng = &mut Rng::with_seed(2);
+    for (dtype, reach) in [(DType::F32, 110.0), (DType::F64, 760.0)] {
+        // Near 1, the exponent magnifies the logarithm's error most.
+        let bases: Vec<_> = (0..effort() * 4000)
+            .map(|_| 0.5 + 1.5 * rng.f64())
+            .collect();
+        let mut pairs: Vec<_> = (sweep(dtype).into_iter().chain(bases))
+            .map(|a| (a, reach * (2.0 * rng.f64() - 1.0) / a.abs().ln()))
+            .map(|(a, b)| (a, if a < 0.0 { b.round() } else { b }))
+            .collect();
+        let specials = [
+            0.0,
+            1e-40,
+            0.5,
+            1.0,
+            2.0,
+            2.5,
+            5.0,
+            16777215.0,
+            1e20,
+            3e38,
+            f64::INFINITY,
+            f64::NAN,
+        ];
+        let specials = || specials.into_iter().flat_map(|x| [x, -x]);
+        pairs.extend(specials().flat_map(|a| specials().map(move |b| (a, b))));
+        assert_powers(dtype, &pairs, 2.0);
+    }
+}
+
+#[test]
+fn a_power_that_a_float_can_hold_is_exact() {
+    for (dtype, most) in [(DType::F32, 1u64 << 24), (DType::F64, 1 << 53)] {
+        let mut pairs = Vec::new();
+        for base in 2..600u64 {
+            for exponent in (0..).take_while(|&exponent| base.pow(exponent) <= most) {
+                let (base, exponent) = (base as f64, f64::from(exponent));
+                pairs.extend([
+                    (-base, exponent),
+                    (base / 8.0, exponent),
+                    (base * base, exponent / 2.0),
+                ]);
+            }
+        }
+        assert_powers(dtype, &pairs, 0.0);
     }
 }
 
@@ -147,10 +229,20 @@ fn long_sums_do_not_drift_on_any_axis() {
             let x = from_values(ctx, DType::F32, &tenths)?;
             let (wide, tall) = (x.view([2, TERMS])?, x.view([TERMS, 2])?);
             let products = wide.matmul(&tall)?.mul(10.0)?;
-            Ok([wide.sum([1], false)?, tall.sum([0], false)?, products]
-                .iter()
-                .flat_map(values)
-                .collect::<Vec<_>>())
+            let (last, loss) = (
+                wide.cumsum(1)?.select(1, TERMS - 1)?,
+                x.mse_loss(&x.zeros_like()?)?.mul(10 * TERMS as i32)?,
+            );
+            Ok([
+                wide.sum([1], false)?,
+                tall.sum([0], false)?,
+                products,
+                last,
+                loss,
+            ]
+            .iter()
+            .flat_map(values)
+            .collect::<Vec<_>>())
         });
         for sum in sums.unwrap() {
             assert!(

@@ -43,6 +43,68 @@ fn reductions_over_any_axes() {
 }
 
 #[test]
+fn positions_of_extremes_with_ties_and_nan() {
+    Comparison {
+        dtypes: &FLOATS[1..3],
+        ..lanes(80)
+    }
+    .run(|scene| {
+        scene.special = scene.pick(&[0.0, 0.01, 0.1, 1.0]);
+        let dims = scene.dims(2500, LONG);
+        let (x, axis) = (
+            scene.tensor(&dims)?,
+            scene.rng.isize(0..dims.len() as isize),
+        );
+        for (x, axis) in [(x.round()?.contiguous()?, -1), (x, axis)] {
+            scene.check(x.argmax(axis, false)?);
+            scene.check(x.argmin(axis, false)?);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn running_sums_over_any_axis() {
+    Comparison {
+        dtypes: &FLOATS[..1],
+        ..lanes(40)
+    }
+    .run(|scene| {
+        scene.special = scene.pick(&[0.0, 0.01]);
+        let dims = scene.dims(2500, LONG);
+        let sums = scene
+            .tensor(&dims)?
+            .cumsum(scene.rng.isize(0..dims.len() as isize))?;
+        scene.check(sums);
+        Ok(())
+    });
+}
+
+#[test]
+fn elementwise_losses() {
+    lanes(80).run(|scene| {
+        scene.special = scene.pick(&[0.0, 0.0, 0.01]);
+        let (dims, squared) = (scene.dims(2500, LONG), scene.each(&[true, false]));
+        let mut operand = || {
+            let dims = if squared {
+                scene.broadcast(&dims)
+            } else {
+                dims.clone()
+            };
+            scene.tensor(&dims)
+        };
+        let inputs = [operand()?, operand()?];
+        scene.differentiate(inputs, |[x, t]| {
+            if squared {
+                x.mse_loss(t)
+            } else {
+                x.bce_with_logits(t)
+            }
+        })
+    });
+}
+
+#[test]
 fn softmax_over_any_axis() {
     lanes(80).run(|scene| {
         scene.special = scene.pick(&[0.0, 0.01, 0.3]);
@@ -131,5 +193,27 @@ fn layer_norm_and_batch_norm() {
                 x.batch_norm(Some(w), Some(b), 1e-3)
             }
         })
+    });
+}
+
+#[test]
+fn columns_of_many_short_rows() {
+    Comparison {
+        kinds: |kind| matches!(kind, Kind::Lane(_) | Kind::AddTo),
+        ..lanes(30)
+    }
+    .run(|scene| {
+        let dims = [scene.pick(&[512, 513, 767]), scene.pick(&[2, 3, 10, 64])];
+        let (x, sums) = (
+            scene.tensor(&dims)?.contiguous()?,
+            scene.tensor(&dims[1..])?,
+        );
+        let x = if scene.rng.bool() {
+            x.flip(0)?.flip(1)?
+        } else {
+            x
+        };
+        scene.check(x.max([0], false)?);
+        sums.add_to(&x, 0.5, 2.0)
     });
 }

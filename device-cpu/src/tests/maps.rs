@@ -1,10 +1,13 @@
 //! Elementwise operations, and their gradients.
 
+use demitasse_alloc::Heap;
 use demitasse_core::autograd::Backward;
 use demitasse_core::device::Kind;
 use demitasse_core::{DType, Result, Tensor};
 
-use super::scene::{Comparison, FLOATS, Scene};
+use super::scene::{
+    Comparison, FLOATS, Scene, devices, from_values, identical, values, with_context,
+};
 
 type Operation = for<'c> fn(&Tensor<'c>, &Tensor<'c>) -> Result<Tensor<'c>>;
 
@@ -14,6 +17,7 @@ const EXACT: &[Operation] = &[
     |x, _| x.abs(),
     |x, _| x.sign(),
     |x, _| x.square(),
+    |x, _| x.pow(3),
     |x, _| x.affine(1.5, -0.25),
     |x, _| x.clamp(-0.5, 1.0),
     |x, _| x.relu(),
@@ -42,6 +46,10 @@ const CLOSE: &[Operation] = &[
     |x, _| x.exp(),
     |x, _| x.log(),
     |x, _| x.log1p(),
+    |x, _| x.sin(),
+    |x, _| x.cos(),
+    |x, _| x.powf(-4.0),
+    |a, b| a.pow(b),
     |x, _| x.tanh(),
     |x, _| x.sigmoid(),
     |x, _| x.erf(),
@@ -135,6 +143,29 @@ fn writes_in_place_leave_the_gaps_alone() {
             ),
         }
     });
+}
+
+#[test]
+fn contiguous_operands_of_every_short_length() {
+    let all = [EXACT, CLOSE].concat();
+    for cpu in devices() {
+        with_context(&cpu, &Heap, |ctx| -> Result {
+            let waves: Vec<_> = (0..80).map(|i| 3.0 * f64::from(i).sin()).collect();
+            for (place, operation) in all.iter().enumerate() {
+                let x = from_values(ctx, FLOATS[1 + place % 2], &waves)?;
+                // Operands that lie backwards take the general way.
+                let (a, b) = (x.slice(0, ..40)?, x.slice(0, 40..)?);
+                let expected = values(&operation(&a.flip(0)?, &b.flip(0)?)?.flip(0)?);
+                for len in 1..=40 {
+                    let short = operation(&a.slice(0, ..len)?, &b.slice(0, ..len)?)?;
+                    let mut pairs = values(&short).into_iter().zip(&expected);
+                    assert!(pairs.all(|(x, &y)| identical(x, y)), "{place} on {len}");
+                }
+            }
+            Ok(())
+        })
+        .unwrap();
+    }
 }
 
 #[test]

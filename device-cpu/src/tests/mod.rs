@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod contractions;
+mod indexing;
 mod lanes;
 mod maps;
 mod resources;

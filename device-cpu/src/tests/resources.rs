@@ -11,6 +11,7 @@ use demitasse_alloc::{Arena, Heap, Meter};
 use demitasse_core::{Context, ConvOptions, DType, ErrorKind, Result, Tensor};
 
 use super::scene::{devices, from_values, values, with_context};
+use crate::crew::Crew;
 use crate::pool::Workers;
 use crate::{Cpu, Isa, Pool};
 
@@ -36,19 +37,23 @@ unsafe impl GlobalAlloc for Counting {
 static HEAP: Counting = Counting;
 
 /// A pool that claims two threads, counts its broadcasts, and brings `arrivals` threads to each.
+/// They all have one number.
 struct Unreliable {
     arrivals: usize,
     broadcasts: AtomicUsize,
 }
 
-impl Pool for Unreliable {
+// SAFETY: it runs nothing but `work`, and `scope` passes panics on.
+unsafe impl Pool for Unreliable {
     fn threads(&self) -> usize {
         2
     }
 
-    fn broadcast(&self, _: usize, work: &(dyn Fn() + Sync)) {
+    fn broadcast(&self, _: usize, work: &(dyn Fn(usize) + Sync)) {
         self.broadcasts.fetch_add(1, SeqCst);
-        thread::scope(|scope| (0..self.arrivals).for_each(|_| drop(scope.spawn(work))));
+        thread::scope(|scope| {
+            (0..self.arrivals).for_each(|_| drop(scope.spawn(|| work(usize::MAX))))
+        });
     }
 }
 
@@ -161,11 +166,48 @@ fn every_worker_joins_every_round_that_waits_for_it() {
         // Now and then they have time to fall asleep.
         thread::sleep(std::time::Duration::from_millis(u64::from(round % 10 == 0)));
         let calls = AtomicUsize::new(0);
-        workers.broadcast(4, &|| {
+        workers.broadcast(4, &|number| {
             all.wait();
-            calls.fetch_add(1, SeqCst);
+            calls.fetch_add(1 << number, SeqCst);
         });
-        assert_eq!(calls.into_inner(), 4);
+        assert_eq!(calls.into_inner(), 0b1111);
+    }
+}
+
+#[test]
+fn a_panic_on_any_thread_reaches_the_caller_after_all_have_left() {
+    let (workers, all) = (Workers::new(3), Barrier::new(3));
+    for failing in 0..4 {
+        let finished = AtomicUsize::new(0);
+        let round = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            workers.broadcast(3, &|number| {
+                all.wait();
+                assert_ne!(number, failing);
+                thread::sleep(std::time::Duration::from_millis(2));
+                finished.fetch_add(1, SeqCst);
+            })
+        }));
+        let expected = if failing < 3 { (false, 2) } else { (true, 3) };
+        assert_eq!((round.is_ok(), finished.into_inner()), expected);
+    }
+}
+
+#[test]
+fn each_job_runs_once_and_a_member_runs_one_at_a_time() {
+    let workers = Workers::new(20);
+    for (size, jobs) in [(2, 2), (3, 4), (7, 9), (20, 17), (20, 160)] {
+        let counters = |len| -> Vec<_> { (0..len).map(|_| AtomicUsize::new(0)).collect() };
+        let (runs, busy) = (counters(jobs), counters(size));
+        // SAFETY: the jobs share only atomics.
+        unsafe {
+            Crew::new(&workers, size).run(jobs, &|member, job| {
+                assert_eq!(busy[member].swap(1, SeqCst), 0);
+                thread::yield_now();
+                runs[job].fetch_add(1, SeqCst);
+                busy[member].store(0, SeqCst);
+            })
+        };
+        assert!(runs.iter().all(|runs| runs.load(SeqCst) == 1));
     }
 }
 

@@ -43,9 +43,14 @@ pub fn effort() -> usize {
 }
 
 /// One device on one thread for each set of instructions, and last for plain arrays.
+/// `DEMITASSE_ISA` names the only set to test, which the processor must have.
 pub fn devices() -> Vec<Cpu> {
     static PLAIN: Tables = Tables::new::<plain::F32, plain::F64>();
     let alone = Cpu::with_threads(1).unwrap();
+    if let Ok(name) = std::env::var("DEMITASSE_ISA") {
+        let isa = Isa::available().find(|isa| isa.name() == name);
+        return vec![alone.using(isa.expect("the processor lacks it")).unwrap()];
+    }
     let plain = Cpu {
         isa: None,
         tables: Some(&PLAIN),
@@ -277,7 +282,7 @@ struct Checked {
     values: Vec<f64>,
 }
 
-fn identical(a: f64, b: f64) -> bool {
+pub fn identical(a: f64, b: f64) -> bool {
     a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan())
 }
 

@@ -1,9 +1,10 @@
 //! Convolution and pooling, with their gradients.
 
+use demitasse_alloc::Heap;
 use demitasse_core::device::Kind;
 use demitasse_core::{ConvOptions, Result};
 
-use super::scene::{Comparison, FLOATS, Scene};
+use super::scene::{Comparison, FLOATS, Scene, devices, with_context};
 
 fn windows(cases: u64) -> Comparison {
     Comparison {
@@ -138,4 +139,20 @@ fn pooling_with_ties_and_nan() {
             }
         })
     });
+}
+
+#[test]
+fn a_winner_far_from_the_corner_of_its_window_gets_the_gradient() {
+    // Its distance is over 2^23.
+    const DIMS: [usize; 4] = [1, 1, 256, 33_000];
+    with_context(&devices()[0], &Heap, |ctx| -> Result {
+        let x = ctx.zeros(DIMS)?;
+        x.select(2, 255)?.fill(1)?;
+        x.require_grad()?
+            .max_pool2d([256, 1], [1, DIMS[3]])?
+            .backward()?;
+        assert_eq!(x.grad()?.get::<f32>([0, 0, 255, 0])?, 1.0);
+        Ok(())
+    })
+    .unwrap();
 }

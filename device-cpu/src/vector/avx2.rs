@@ -91,6 +91,7 @@ impl Vector for F32 {
         fn less_or_equal(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0);
         fn equal(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0);
         fn select(mask: __m256, yes: Self, no: Self) -> Self = Self(_mm256_blendv_ps(no.0, yes.0, mask));
+        fn all(mask: __m256) -> bool = _mm256_movemask_ps(mask) == 0xFF;
         fn low_bits_to_exponent(self) -> Self =
             Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))));
         fn exponent_to_low_bits(self) -> Self =
@@ -149,6 +150,7 @@ impl Vector for F64 {
         fn less_or_equal(self, other: Self) -> __m256d = _mm256_cmp_pd::<_CMP_LE_OQ>(self.0, other.0);
         fn equal(self, other: Self) -> __m256d = _mm256_cmp_pd::<_CMP_EQ_OQ>(self.0, other.0);
         fn select(mask: __m256d, yes: Self, no: Self) -> Self = Self(_mm256_blendv_pd(no.0, yes.0, mask));
+        fn all(mask: __m256d) -> bool = _mm256_movemask_pd(mask) == 0xF;
         fn low_bits_to_exponent(self) -> Self =
             Self(_mm256_castsi256_pd(_mm256_slli_epi64::<52>(_mm256_castpd_si256(self.0))));
         fn exponent_to_low_bits(self) -> Self =

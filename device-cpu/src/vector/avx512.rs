@@ -52,6 +52,7 @@ impl Vector for F32 {
         fn less_or_equal(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
         fn equal(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
         fn select(mask: __mmask16, yes: Self, no: Self) -> Self = Self(_mm512_mask_blend_ps(mask, no.0, yes.0));
+        fn all(mask: __mmask16) -> bool = mask == u16::MAX;
         fn low_bits_to_exponent(self) -> Self =
             Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))));
         fn exponent_to_low_bits(self) -> Self =
@@ -108,6 +109,7 @@ impl Vector for F64 {
         fn less_or_equal(self, other: Self) -> __mmask8 = _mm512_cmp_pd_mask::<_CMP_LE_OQ>(self.0, other.0);
         fn equal(self, other: Self) -> __mmask8 = _mm512_cmp_pd_mask::<_CMP_EQ_OQ>(self.0, other.0);
         fn select(mask: __mmask8, yes: Self, no: Self) -> Self = Self(_mm512_mask_blend_pd(mask, no.0, yes.0));
+        fn all(mask: __mmask8) -> bool = mask == u8::MAX;
         fn low_bits_to_exponent(self) -> Self =
             Self(_mm512_castsi512_pd(_mm512_slli_epi64::<52>(_mm512_castpd_si512(self.0))));
         fn exponent_to_low_bits(self) -> Self =

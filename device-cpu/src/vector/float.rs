@@ -1,20 +1,22 @@
 //! The two types that vectors hold, and the constants of their elementary functions.
 
+use std::f64::consts::FRAC_PI_2;
 use std::ops::{Add, Div, Mul, Sub};
 
 use demitasse_core::Element;
 
 use super::MOST_LANES;
 
-/// `f32` or `f64`. Polynomials come from `tools/fit_polynomials.py`, highest power first.
+/// `f32` or `f64`. Polynomials have their highest power first, and those written out come from
+/// `tools/fit_polynomials.py`.
 pub(crate) trait Float:
     Element + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
 {
     const ZERO: Self;
     const ONE: Self;
     const MINUS_ZERO: &'static Self;
-    /// 0, 1, 2 and so on, for each lane.
-    const PLACES: &'static [Self; MOST_LANES];
+    /// 0, 1, 2 and so on, for each lane of a pair of registers.
+    const PLACES: &'static [Self; 2 * MOST_LANES];
     /// Every bit of the stored mantissa.
     const MANTISSA_MASK: Self;
     const MANTISSA_BITS: u32;
@@ -36,6 +38,17 @@ pub(crate) trait Float:
     const ERF_NEAR_ZERO: &'static [f64];
     /// `erfc(x)·exp(x²)` in `(x − 2)/(x + 2)`, from 1 to [`ERF_LIMIT`](Self::ERF_LIMIT).
     const ERF_TAIL: &'static [f64];
+    /// π/2 in three parts, and the size up to which they reduce an angle accurately.
+    const HALF_PI: [f64; 3];
+    const ANGLE_LIMIT: f64;
+    /// `(sin(r) − r)/r³` and `(cos(r) − 1)/r²` in `r²`, up to π/4.
+    const SIN: &'static [f64];
+    const COS: &'static [f64];
+    /// What rounding 2/3 loses.
+    const TWO_THIRDS_REST: f64;
+    /// For `pow`, to more places: [`EXP`](Self::EXP), and [`LOG`](Self::LOG) without its first term.
+    const LONG_EXP: &'static [f64];
+    const LONG_LOG: &'static [f64];
 
     fn from_f64(value: f64) -> Self;
     fn into_f64(self) -> f64;
@@ -43,13 +56,42 @@ pub(crate) trait Float:
     fn mantissa(self) -> usize;
 }
 
+/// Terms of the series of `exp` from the power `first` on, or with a `step` of 2 of `sin` or `cos`.
+const fn taylor<const TERMS: usize>(first: usize, step: usize) -> [f64; TERMS] {
+    let (mut terms, mut factorial, mut power) = ([0.0; TERMS], 1.0, 0);
+    while power < first + step * (TERMS - 1) {
+        power += 1;
+        factorial *= power as f64;
+        if power >= first && (power - first).is_multiple_of(step) {
+            let sign = if step == 2 && power % 4 >= 2 {
+                -1.0
+            } else {
+                1.0
+            };
+            terms[TERMS - 1 - (power - first) / step] = sign / factorial;
+        }
+    }
+    terms
+}
+
+/// Terms of the series of `2·atanh`, from the fifth power on.
+const fn atanh_terms<const TERMS: usize>() -> [f64; TERMS] {
+    let (mut terms, mut term) = ([0.0; TERMS], 0);
+    while term < TERMS {
+        terms[TERMS - 1 - term] = 2.0 / (5 + 2 * term) as f64;
+        term += 1;
+    }
+    terms
+}
+
 macro_rules! shared_constants {
     ($type:ident) => {
         const ZERO: Self = 0.0;
         const ONE: Self = 1.0;
         const MINUS_ZERO: &'static Self = &-0.0;
-        const PLACES: &'static [Self; MOST_LANES] = &[
-            0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.,
+        const PLACES: &'static [Self; 2 * MOST_LANES] = &[
+            0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15., 16., 17., 18.,
+            19., 20., 21., 22., 23., 24., 25., 26., 27., 28., 29., 30., 31.,
         ];
         const MANTISSA_MASK: Self = $type::from_bits((1 << Self::MANTISSA_BITS) - 1);
         const MANTISSA_BITS: u32 = $type::MANTISSA_DIGITS - 1;
@@ -76,6 +118,13 @@ macro_rules! shared_constants {
 impl Float for f32 {
     shared_constants!(f32);
 
+    const HALF_PI: [f64; 3] = [FRAC_PI_2, -4.371138828673793e-8, -1.7151245100058819e-15];
+    const ANGLE_LIMIT: f64 = 1e5;
+    const SIN: &'static [f64] = &taylor::<4>(3, 2);
+    const COS: &'static [f64] = &taylor::<5>(2, 2);
+    const TWO_THIRDS_REST: f64 = 2.0 / 3.0 - (2.0f32 / 3.0) as f64;
+    const LONG_EXP: &'static [f64] = &taylor::<7>(2, 1);
+    const LONG_LOG: &'static [f64] = &atanh_terms::<4>();
     const LN_2: [f64; 2] = [0.693359375, -2.1219444005469057e-4];
     const EXP_RANGE: [f64; 2] = [-104.0, 89.0];
     const EXP: &'static [f64] = &[
@@ -111,6 +160,13 @@ impl Float for f32 {
 impl Float for f64 {
     shared_constants!(f64);
 
+    const HALF_PI: [f64; 3] = [FRAC_PI_2, 6.123233995736766e-17, -1.4973849048591698e-33];
+    const ANGLE_LIMIT: f64 = 1e9;
+    const SIN: &'static [f64] = &taylor::<8>(3, 2);
+    const COS: &'static [f64] = &taylor::<8>(2, 2);
+    const TWO_THIRDS_REST: f64 = f64::EPSILON / 6.0;
+    const LONG_EXP: &'static [f64] = &taylor::<13>(2, 1);
+    const LONG_LOG: &'static [f64] = &atanh_terms::<11>();
     const LN_2: [f64; 2] = [0.6931471803691238, 1.9082149292705877e-10];
     const EXP_RANGE: [f64; 2] = [-746.0, 710.0];
     const EXP: &'static [f64] = &[

@@ -1,8 +1,8 @@
 //! Elementary functions on vectors, within 4 ulp and exact at zeros, infinities and NaN.
 
-use std::f64::consts::{LOG2_E, SQRT_2};
+use std::f64::consts::{FRAC_2_PI, LOG2_E, SQRT_2};
 
-use super::{Float, Vector};
+use super::{Float, MOST_LANES, Vector};
 
 /// By Horner's rule.
 #[cfg_attr(optimized, inline(always))]
@@ -50,15 +50,20 @@ fn split_exp<V: Vector>(x: V) -> Exponential<V> {
     }
 }
 
+/// Two factors of `2^n`, whose product reaches the subnormals and infinity.
+#[cfg_attr(optimized, inline(always))]
+fn halves_of_power<V: Vector>(n: V, field: V) -> [V; 2] {
+    let half = n.mul_add(V::constant(0.5), V::constant(rounder::<V>()));
+    let rest = (field - half) + V::constant(rounder::<V>());
+    [half.low_bits_to_exponent(), rest.low_bits_to_exponent()]
+}
+
 #[cfg_attr(optimized, inline(always))]
 pub(crate) fn exp<V: Vector>(x: V) -> V {
     let [least, most] = V::Scalar::EXP_RANGE;
     let Exponential { n, field, q } = split_exp(x.at_most(V::constant(most)));
-    // Scaling in two halves reaches the subnormals and infinity.
-    let half = n.mul_add(V::constant(0.5), V::constant(rounder::<V>()));
-    let rest = (field - half) + V::constant(rounder::<V>());
-    let scale = half.low_bits_to_exponent();
-    let result = q.mul_add(scale, scale) * rest.low_bits_to_exponent();
+    let [scale, rest] = halves_of_power(n, field);
+    let result = q.mul_add(scale, scale) * rest;
     V::select(x.less(V::constant(least)), V::zero(), result)
 }
 
@@ -77,8 +82,9 @@ pub(crate) fn sigmoid<V: Vector>(x: V) -> V {
     V::select(x.less(V::zero()), small, V::one()) / (V::one() + small)
 }
 
+/// A positive `x` as `2^exponent·(1 + f)`, with `1 + f` between √½ and √2.
 #[cfg_attr(optimized, inline(always))]
-pub(crate) fn log<V: Vector>(x: V) -> V {
+fn split_log<V: Vector>(x: V) -> (V, V) {
     let (one, integers) = (V::one(), integers_from::<V>());
     let subnormal = x.less(V::constant(V::Scalar::LEAST_NORMAL));
     let normal = x * V::select(subnormal, V::constant(integers), one);
@@ -90,11 +96,16 @@ pub(crate) fn log<V: Vector>(x: V) -> V {
     );
     let exponent = (normal.exponent_to_low_bits() | V::constant(integers)) - bias;
     let mantissa = (normal & V::splat(V::Scalar::MANTISSA_MASK)) | one;
-
-    // With the mantissa 1 + f between √½ and √2, its logarithm is 2·atanh(f/(2 + f)).
     let halve = V::constant(SQRT_2).less(mantissa);
     let exponent = exponent + V::select(halve, one, V::zero());
     let f = mantissa.mul_add(V::select(halve, V::constant(0.5), one), one.neg());
+    (exponent, f)
+}
+
+#[cfg_attr(optimized, inline(always))]
+pub(crate) fn log<V: Vector>(x: V) -> V {
+    // The logarithm of 1 + f is 2·atanh(s).
+    let (exponent, f) = split_log(x);
     let s = f / (f + V::constant(2.0));
     let square = s * s;
     // 2s is f − s·f, which keeps the largest term exact.
@@ -136,4 +147,148 @@ pub(crate) fn erf<V: Vector>(x: V) -> V {
     let ratio = polynomial((size - two) / (size + two), tail);
     let large = q.mul_add(scale, scale).mul_add(ratio.neg(), V::one());
     V::select(size.less(V::one()), small, large) | x.sign_bit()
+}
+
+/// `result` in the `ordinary` lanes, and in the rare others what `exact` makes of the inputs.
+#[cfg_attr(optimized, inline(always))]
+fn patched<V: Vector>(ordinary: V::Mask, result: V, a: V, b: V, exact: fn(f64, f64) -> f64) -> V {
+    #[cold]
+    #[inline(never)]
+    fn each_lane<T: Float>(a: &mut [T], b: &[T], exact: fn(f64, f64) -> f64) {
+        for (a, b) in a.iter_mut().zip(b) {
+            *a = T::from_f64(exact(a.into_f64(), b.into_f64()));
+        }
+    }
+    if V::all(ordinary) {
+        return result;
+    }
+    const { assert!(V::LANES <= 2 * MOST_LANES) };
+    let [mut first, mut second] = [[V::Scalar::ZERO; 2 * MOST_LANES]; 2];
+    // SAFETY: each array has room for a vector.
+    unsafe {
+        a.store(first.as_mut_ptr());
+        b.store(second.as_mut_ptr());
+        each_lane(&mut first[..V::LANES], &second, exact);
+        V::select(ordinary, result, V::load(first.as_ptr()))
+    }
+}
+
+#[cfg_attr(optimized, inline(always))]
+fn is_whole<V: Vector>(x: V) -> V::Mask {
+    x.equal(x.floor())
+}
+
+/// `sin(size + quarters·π/2)`, for a size from 0 to the limit of angles.
+#[cfg_attr(optimized, inline(always))]
+fn wave<V: Vector>(size: V, quarters: f64) -> V {
+    let (n, [high, middle, low]) = ((size * V::constant(FRAC_2_PI)).round(), V::Scalar::HALF_PI);
+    let r = n.mul_add(V::constant(-middle), n.mul_add(V::constant(-high), size));
+    let r = n.mul_add(V::constant(-low), r);
+    let square = r * r;
+    let sine = (polynomial(square, V::Scalar::SIN) * square).mul_add(r, r);
+    let cosine = polynomial(square, V::Scalar::COS).mul_add(square, V::one());
+    let halves = n.mul_add(V::constant(0.5), V::constant(0.5 * quarters));
+    let value = V::select(is_whole(halves), sine, cosine);
+    V::select(
+        is_whole(halves.floor() * V::constant(0.5)),
+        value,
+        value.neg(),
+    )
+}
+
+#[cfg_attr(optimized, inline(always))]
+pub(crate) fn sin<V: Vector>(x: V) -> V {
+    let ordinary = x.abs().less(V::constant(V::Scalar::ANGLE_LIMIT));
+    patched(ordinary, wave(x.abs(), 0.0) ^ x.sign_bit(), x, x, |x, _| {
+        x.sin()
+    })
+}
+
+#[cfg_attr(optimized, inline(always))]
+pub(crate) fn cos<V: Vector>(x: V) -> V {
+    let ordinary = x.abs().less(V::constant(V::Scalar::ANGLE_LIMIT));
+    patched(ordinary, wave(x.abs(), 1.0), x, x, |x, _| x.cos())
+}
+
+/// The rounded sum of a number and a smaller one, and what the rounding lost.
+#[cfg_attr(optimized, inline(always))]
+fn exact_sum<V: Vector>(large: V, small: V) -> (V, V) {
+    let sum = large + small;
+    (sum, small - (sum - large))
+}
+
+/// As [`exact_sum`], for any product.
+#[cfg_attr(optimized, inline(always))]
+fn exact_product<V: Vector>(a: V, b: V) -> (V, V) {
+    let product = a * b;
+    (product, a.mul_add(b, product.neg()))
+}
+
+/// The logarithm of a positive number, as a sum of two that has about ten more bits.
+#[cfg_attr(optimized, inline(always))]
+fn long_log<V: Vector>(x: V) -> (V, V) {
+    let ((exponent, f), [high, low]) = (split_log(x), V::Scalar::LN_2);
+    let (divisor, divisor_rest) = exact_sum(V::constant(2.0), f);
+    let s = f / divisor;
+    // The error of 2s, since 1 − s is 2 over the divisor.
+    let error = (s.neg().mul_add(divisor, f) - s * divisor_rest) * (V::one() - s);
+    let (square, square_rest) = exact_product(s, s);
+    let (cube, cube_rest) = exact_product(square, s);
+    let two_thirds = V::constant(2.0 / 3.0);
+    let (second, second_rest) = exact_product(cube, two_thirds);
+    let (sum, sum_rest) = exact_sum(s + s, second);
+    let (total, total_rest) = exact_sum(exponent * V::constant(high), sum);
+
+    let tail = polynomial(square, V::Scalar::LONG_LOG)
+        .mul_add(square, V::constant(V::Scalar::TWO_THIRDS_REST));
+    let rest = square_rest
+        .mul_add(s, cube_rest)
+        .mul_add(two_thirds, second_rest + sum_rest);
+    let rest = cube.mul_add(tail, rest + error.mul_add(square, error) + total_rest);
+    exact_sum(total, exponent.mul_add(V::constant(low), rest))
+}
+
+/// `exp(x + rest)`, close enough to be exact wherever a float can hold it.
+#[cfg_attr(optimized, inline(always))]
+fn long_exp<V: Vector>(x: V, rest: V) -> V {
+    let ([least, most], [high, low]) = (V::Scalar::EXP_RANGE, V::Scalar::LN_2);
+    let rest = V::select(x.less(V::constant(most)), rest, V::zero());
+    let x = x.at_most(V::constant(most));
+    let Exponential { n, field, .. } = split_exp(x);
+    let (r, r_rest) = exact_sum(
+        n.mul_add(V::constant(-high), x),
+        n.mul_add(V::constant(-low), rest),
+    );
+    let (sum, sum_rest) = exact_sum(V::one(), r);
+    let tail = polynomial(r, V::Scalar::LONG_EXP).mul_add(r * r, r_rest.mul_add(sum, sum_rest));
+    let [first, second] = halves_of_power(n, field);
+    V::select(
+        x.less(V::constant(least)),
+        V::zero(),
+        (sum + tail) * first * second,
+    )
+}
+
+#[cfg_attr(optimized, inline(always))]
+pub(crate) fn pow<V: Vector>(a: V, b: V) -> V {
+    let (is_cube, cube, zero) = (b.equal(V::constant(3.0)), a * a * a, V::zero());
+    if V::all(is_cube) {
+        return cube;
+    }
+    let (logarithm, logarithm_rest) = long_log(a.abs());
+    let (product, product_rest) = exact_product(logarithm, b);
+    let size = long_exp(product, logarithm_rest.mul_add(b, product_rest));
+
+    let of_zero = V::select(b.less(zero), V::constant(f64::INFINITY), zero);
+    let size = V::select(
+        a.equal(zero),
+        V::select(b.equal(zero), V::one(), of_zero),
+        size,
+    );
+    let of_whole = V::select(is_whole(b * V::constant(0.5)), size, size | a.sign_bit());
+    let of_fraction = V::select(a.less(zero), V::constant(f64::NAN), size);
+    let result = V::select(is_whole(b), of_whole, of_fraction);
+    // The sum is NaN unless `a` is finite.
+    let ordinary = a.mul_add(zero, b.abs()).less(V::constant(1e30));
+    V::select(is_cube, cube, patched(ordinary, result, a, b, f64::powf))
 }

@@ -106,6 +106,7 @@ pub(crate) trait Vector:
     fn less_or_equal(self, other: Self) -> Self::Mask;
     fn equal(self, other: Self) -> Self::Mask;
     fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+    fn all(mask: Self::Mask) -> bool;
 
     /// Shifts the lowest bits of each lane into its exponent field.
     fn low_bits_to_exponent(self) -> Self;
@@ -202,7 +203,7 @@ pub(crate) trait Vector:
     #[cfg_attr(optimized, inline(always))]
     fn keep_some(self, lanes: Option<usize>, filler: Self) -> Self {
         let Some(count) = lanes else { return self };
-        const { assert!(Self::LANES <= MOST_LANES) };
+        const { assert!(Self::LANES <= 2 * MOST_LANES) };
         // SAFETY: the table has a number for each lane.
         let places = unsafe { Self::load(<Self::Scalar>::PLACES.as_ptr()) };
         Self::select(

@@ -69,6 +69,7 @@ impl Vector for F32 {
         fn less_or_equal(self, other: Self) -> uint32x4_t = vcleq_f32(self.0, other.0);
         fn equal(self, other: Self) -> uint32x4_t = vceqq_f32(self.0, other.0);
         fn select(mask: uint32x4_t, yes: Self, no: Self) -> Self = Self(vbslq_f32(mask, yes.0, no.0));
+        fn all(mask: uint32x4_t) -> bool = vminvq_u32(mask) != 0;
         fn low_bits_to_exponent(self) -> Self = Self(on_bits!(f32: vshlq_n_u32::<23>, self.0));
         fn exponent_to_low_bits(self) -> Self = Self(on_bits!(f32: vshrq_n_u32::<23>, self.0));
         fn swap(self, distance: usize) -> Self = Self(match distance {
@@ -130,6 +131,7 @@ impl Vector for F64 {
         fn less_or_equal(self, other: Self) -> uint64x2_t = vcleq_f64(self.0, other.0);
         fn equal(self, other: Self) -> uint64x2_t = vceqq_f64(self.0, other.0);
         fn select(mask: uint64x2_t, yes: Self, no: Self) -> Self = Self(vbslq_f64(mask, yes.0, no.0));
+        fn all(mask: uint64x2_t) -> bool = vminvq_u32(vreinterpretq_u32_u64(mask)) != 0;
         fn low_bits_to_exponent(self) -> Self = Self(on_bits!(f64: vshlq_n_u64::<52>, self.0));
         fn exponent_to_low_bits(self) -> Self = Self(on_bits!(f64: vshrq_n_u64::<52>, self.0));
         fn swap(self, _: usize) -> Self = Self(vextq_f64::<1>(self.0, self.0));

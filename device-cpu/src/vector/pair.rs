@@ -76,6 +76,7 @@ impl<V: Vector> Vector for Pair<V> {
         fn less_or_equal(self, other: Self) -> Self::Mask = [self.0.less_or_equal(other.0), self.1.less_or_equal(other.1)];
         fn equal(self, other: Self) -> Self::Mask = [self.0.equal(other.0), self.1.equal(other.1)];
         fn select(mask: Self::Mask, yes: Self, no: Self) -> Self = Self(V::select(mask[0], yes.0, no.0), V::select(mask[1], yes.1, no.1));
+        fn all(mask: Self::Mask) -> bool = V::all(mask[0]) & V::all(mask[1]);
         fn swap(self, distance: usize) -> Self = match distance == V::LANES {
             true => Self(self.1, self.0),
             false => Self(self.0.swap(distance), self.1.swap(distance)),

@@ -58,6 +58,7 @@ macro_rules! plain {
                 fn less_or_equal(self, other: Self) -> Self::Mask = from_fn(|i| self.0[i] <= other.0[i]);
                 fn equal(self, other: Self) -> Self::Mask = from_fn(|i| self.0[i] == other.0[i]);
                 fn select(mask: Self::Mask, yes: Self, no: Self) -> Self = Self(from_fn(|i| if mask[i] { yes.0[i] } else { no.0[i] }));
+                fn all(mask: Self::Mask) -> bool = !mask.contains(&false);
                 fn low_bits_to_exponent(self) -> Self = Self(self.0.map(|x| $float::from_bits(x.to_bits() << ($float::MANTISSA_DIGITS - 1))));
                 fn exponent_to_low_bits(self) -> Self = Self(self.0.map(|x| $float::from_bits(x.to_bits() >> ($float::MANTISSA_DIGITS - 1))));
                 fn swap(self, distance: usize) -> Self = Self(from_fn(|i| self.0[i ^ distance]));

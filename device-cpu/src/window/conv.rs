@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Windows;
 use super::unfold::Patch;
-use crate::crew::{Crew, Split};
+use crate::crew::Crew;
 use crate::engine::whole_lines;
 use crate::leaf::tile::TALL;
 use crate::leaf::{Fold, Rows, Shape};
@@ -12,6 +12,7 @@ use crate::matrix::Matrix;
 use crate::nest::divide;
 use crate::product::MULTIPLY_ADD;
 use crate::product::block::{Block, DEPTH, Packing};
+use crate::split::Split;
 use crate::tree::{self, FAN, Tree};
 use crate::vector::{Float, MOST_LANES};
 
@@ -461,7 +462,7 @@ impl<'a, T: Float> Windows<'a, T> {
                         .into();
                     match accumulates {
                         true => leaves.apply(
-                            leaves.blend.add,
+                            leaves.blend.add.matrix,
                             [T::ZERO; 3],
                             dw,
                             &[dw, sum],

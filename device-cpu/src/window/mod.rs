@@ -43,6 +43,7 @@ impl<'a, T: Float> Engine<'a, T> {
             Window::MaxPool => (Windows::max_pool, 1),
             Window::MaxPoolGradient => (Windows::max_pool_gradient, 2),
             Window::AvgPool => (Windows::avg_pool, 1),
+            Window::AvgPoolGradient => (Windows::avg_pool_gradient, 1),
             _ => return None,
         };
         let first = self.read_dense(&task.inputs()[0])?;

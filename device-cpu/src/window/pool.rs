@@ -10,10 +10,10 @@ use crate::vector::Float;
 const TAP: usize = 400;
 
 /// Whether the leaves can take a pooling. They sum a window in one run, and name a tap by its
-/// distance from the first in a float.
+/// distance from the first, in the stored bits of a float's mantissa.
 pub(super) fn suits(geometry: &Geometry) -> bool {
     let [height, width] = geometry.kernel;
-    height * width <= 256 && height * geometry.input_size[1] < 1 << f32::MANTISSA_DIGITS
+    height * width <= 256 && height * geometry.input_size[1] <= 1 << f32::MANTISSA_BITS
 }
 
 impl<T: Float> Windows<'_, T> {
@@ -52,6 +52,20 @@ impl<T: Float> Windows<'_, T> {
                 x,
                 dy,
                 Some(self.output),
+                !self.start_from_addend(),
+            )
+        }
+    }
+
+    pub(super) unsafe fn avg_pool_gradient(&self) -> Option<()> {
+        let (leaf, dx) = (self.engine.leaves.pool.mean_gradient, self.output);
+        // SAFETY: the caller's promise. The leaf reads no `x`.
+        unsafe {
+            self.pool(
+                leaf,
+                dx,
+                self.inputs[0],
+                Some(dx),
                 !self.start_from_addend(),
             )
         }

@@ -57,7 +57,7 @@ impl<T: Float> Windows<'_, T> {
                 }
                 self.each_run(patch, &tap, matrix, &|image, matrix, shape| {
                     leaves.apply(
-                        leaves.blend.add,
+                        leaves.blend.add.matrix,
                         [T::ZERO; 3],
                         image,
                         &[image, matrix],
