@@ -15,6 +15,8 @@ use crate::Heap;
 const LINE: usize = 64;
 /// Each doubling of size has `1 << STEP_BITS` classes, so a block is at most a quarter too large.
 const STEP_BITS: u32 = 2;
+/// No fewer than the classes of size.
+const SIZES: usize = (usize::BITS as usize) << STEP_BITS;
 const DEFAULT_SPARE: usize = 256 << 20;
 
 /// The heap, with freed blocks kept for reuse, so that a steady training step never calls the
@@ -42,8 +44,8 @@ pub struct CachedHeap<S: Storage = Heap> {
 }
 
 struct Cache {
-    /// By `Class::row`, then by `Class::column`.
-    bins: Vec<Vec<Bin>>,
+    /// By `Class::place`.
+    bins: Vec<Bin>,
     held: usize,
     unused: usize,
     peak_live: usize,
@@ -60,28 +62,26 @@ struct Bin {
 /// Layouts that can share a block.
 #[derive(Clone, Copy)]
 struct Class {
-    row: usize,
-    column: usize,
+    /// Each alignment has [`SIZES`] places.
+    place: usize,
     size: usize,
 }
 
 impl Class {
     #[inline]
     fn of(layout: Layout) -> Self {
-        let lines_below = layout.size().saturating_sub(1) / LINE;
         // The same answer as below, without the logarithm, which some processors find slow.
-        if lines_below < 2 << STEP_BITS && layout.align() <= LINE {
-            return Self {
-                row: 0,
-                column: lines_below,
-                size: (lines_below + 1) * LINE,
-            };
+        let place = layout.size().wrapping_sub(1) / LINE;
+        if place < 2 << STEP_BITS && layout.align() <= LINE {
+            let size = (place + 1) * LINE;
+            return Self { place, size };
         }
+        let lines_below = layout.size().saturating_sub(1) / LINE;
         let shift = (lines_below | 1 << STEP_BITS).ilog2() - STEP_BITS;
         let steps = lines_below >> shift;
+        let alignment = (layout.align().max(LINE) / LINE).trailing_zeros() as usize;
         Self {
-            row: (layout.align().max(LINE) / LINE).trailing_zeros() as usize,
-            column: ((shift as usize) << STEP_BITS) + steps,
+            place: alignment * SIZES + ((shift as usize) << STEP_BITS) + steps,
             size: ((steps + 1) << shift) * LINE,
         }
     }
@@ -90,12 +90,12 @@ impl Class {
 impl Cache {
     #[inline]
     fn bin(&mut self, class: Class) -> Option<&mut Bin> {
-        self.bins.get_mut(class.row)?.get_mut(class.column)
+        self.bins.get_mut(class.place)
     }
 
     /// The bin of a class, with room for one more block.
     fn roomy_bin(&mut self, class: Class) -> Option<&mut Bin> {
-        let bin = grown_to(grown_to(&mut self.bins, class.row)?, class.column)?;
+        let bin = grown_to(&mut self.bins, class.place)?;
         bin.all.try_reserve(1).ok()?;
         bin.unused.try_reserve(bin.all.len() + 1).ok()?;
         Some(bin)
@@ -106,7 +106,7 @@ impl Cache {
             layout,
             all,
             unused,
-        } in self.bins.iter_mut().flatten()
+        } in &mut self.bins
         {
             let Some(layout) = *layout else { continue };
             unused.sort_unstable();
@@ -215,7 +215,7 @@ impl<S: Storage> CachedHeap<S> {
     }
 
     fn add_block(&self, cache: &mut Cache, class: Class) -> Result<NonNull<u8>> {
-        let layout = Layout::from_size_align(class.size, LINE << class.row).ok();
+        let layout = Layout::from_size_align(class.size, LINE << (class.place / SIZES)).ok();
         let (Some(layout), Some(bin)) = (layout, cache.roomy_bin(class)) else {
             return Err(Error::out_of_memory(class.size, None));
         };
@@ -246,7 +246,10 @@ unsafe impl<S: Storage> Storage for CachedHeap<S> {
     unsafe fn release(&self, block: NonNull<u8>, layout: Layout) {
         let class = Class::of(layout);
         let mut cache = self.cache.borrow_mut();
-        if let Some(bin) = cache.bin(class) {
+        // Always true, but the test spares `push` its way to grow.
+        if let Some(bin) = cache.bin(class)
+            && bin.unused.len() != bin.unused.capacity()
+        {
             bin.unused.push(block);
             cache.unused += class.size;
         }
@@ -259,7 +262,7 @@ unsafe impl<S: Storage> Storage for CachedHeap<S> {
 
 impl<S: Storage> Drop for CachedHeap<S> {
     fn drop(&mut self) {
-        for bin in self.cache.get_mut().bins.iter().flatten() {
+        for bin in &self.cache.get_mut().bins {
             let Some(layout) = bin.layout else { continue };
             for &block in &bin.all {
                 // SAFETY: the source gave the block with this layout, and it ends with its storage.

@@ -8,11 +8,13 @@ use super::Context;
 use super::graphs::GraphSet;
 use super::operation::{Kernel, MAX_INPUTS, Operation, Routine};
 use super::records::Region;
+use super::release::Held;
 use super::tensor::Tensor;
 use crate::device::Params;
+use crate::error::in_place;
 use crate::meta::{DType, DeviceId};
 use crate::pattern::Pattern;
-use crate::{Result, error};
+use crate::{Error, Result, error};
 
 /// A call of an [`Operation`] that has yet to run.
 #[must_use = "a call does nothing until it is given an output"]
@@ -41,13 +43,61 @@ impl<'c> Call<'_, 'c> {
 
     /// Runs the call, into a new tensor of these dims.
     pub fn output(&self, dims: impl AsRef<[usize]>) -> Result<Tensor<'c>> {
-        self.run(&self.named(Pattern::contiguous(dims.as_ref()))?)
+        self.named(self.output_unnamed(dims.as_ref()))
     }
 
-    /// Runs the call, into a new tensor with a contiguous `pattern` that starts at index 0.
+    /// The only way in for a user's operation. Its kernel could reach its own inputs through a
+    /// `static`, so they are locked.
+    fn output_unnamed(&self, dims: &[usize]) -> Result<Tensor<'c>> {
+        let pattern = Pattern::contiguous(dims);
+        let pattern = in_place(&pattern)?;
+        if self.inputs.len() > MAX_INPUTS {
+            return Err(wrong_count(self.inputs.len()));
+        }
+        // Release callbacks wait until the inputs are free again.
+        let _busy = self.inputs.first().map(|first| first.context().busy());
+        self.run_locking(self.inputs, pattern)
+    }
+
+    fn run_locking(&self, unlocked: &[&Tensor<'c>], pattern: &Pattern) -> Result<Tensor<'c>> {
+        let Some((next, rest)) = unlocked.split_first() else {
+            return self.run(pattern);
+        };
+        let _lock = next.0.region.lock_shared()?;
+        self.run_locking(rest, pattern)
+    }
+
+    /// Runs a built-in operation, into a new tensor with a contiguous `pattern` from index 0.
     #[inline(never)]
     pub(crate) fn run(&self, pattern: &Pattern) -> Result<Tensor<'c>> {
-        self.named(self.run_unnamed(pattern))
+        let Some(first) = self.inputs.first() else {
+            return self.failed(&wrong_count(0));
+        };
+        // Sharing an input's record also tells kernels at a glance that the two are alike.
+        let (ctx, mut twin) = (first.context(), None);
+        for input in self.inputs {
+            if input.rank() == pattern.rank()
+                && input.pattern().coincides(pattern)
+                && input.is_in(ctx)
+            {
+                twin = Some(input.0.pattern);
+                break;
+            }
+        }
+        let kept = match twin {
+            Some(twin) => ctx.hold(twin),
+            None => match ctx.keep(pattern) {
+                Ok(kept) => kept,
+                Err(ref error) => return self.failed(error),
+            },
+        };
+        self.named(self.run_on(first, kept))
+    }
+
+    /// As [`run`](Self::run), with the pattern of `like`, which is the first input.
+    #[inline(always)]
+    pub(crate) fn run_like(&self, like: &Tensor<'c>) -> Result<Tensor<'c>> {
+        self.named(self.run_on(like, like.context().hold(like.0.pattern)))
     }
 
     /// Runs a built-in operation, into an existing tensor.
@@ -58,26 +108,33 @@ impl<'c> Call<'_, 'c> {
 
     #[inline(always)]
     fn named<T>(&self, result: Result<T>) -> Result<T> {
-        result.map_err(|error| error.during(&self.operation.routine.name))
+        match result {
+            Ok(value) => Ok(value),
+            Err(ref error) => self.failed(error),
+        }
     }
 
-    #[inline(always)]
-    fn run_unnamed(&self, pattern: &Pattern) -> Result<Tensor<'c>> {
-        let Some(first) = self.inputs.first() else {
-            return Err(wrong_count(self.inputs.len()));
-        };
-        let (ctx, device) = (first.context(), first.device());
-        let (dtype, graphs) = self.validate(ctx, device, first.dtype())?;
-        let is_twin = |other: &Pattern| {
-            core::ptr::eq(other, pattern)
-                || (other.rank() == pattern.rank() && other.coincides(pattern))
-        };
-        let pattern = match self.inputs.iter().find(|input| is_twin(input.pattern())) {
-            Some(twin) => ctx.hold(twin.0.pattern),
-            None => ctx.keep(pattern)?,
-        };
+    /// Apart from `named`, since firmware pays for every place that moves an error.
+    #[cold]
+    #[inline(never)]
+    fn failed<T>(&self, error: &Error) -> Result<T> {
+        Err(error.during(&self.operation.routine.name))
+    }
+
+    /// `pattern` is in the context of `first`, an input which the others must match.
+    ///
+    /// On a host each caller gets a copy, in which the loops over its inputs unroll.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(any(target_os = "none", debug_assertions)), inline(always))]
+    fn run_on(&self, first: &Tensor<'c>, pattern: Held<'c, Pattern>) -> Result<Tensor<'c>> {
+        let ctx = first.context();
+        let (device, fallback) = (first.device(), first.dtype());
+        let (dtype, graphs) = self.validate(ctx, device, fallback)?;
         let output = ctx.new_dense(pattern, dtype, device)?;
-        self.perform(&output, graphs, Self::execute)?;
+        match graphs.is_empty() {
+            true => self.execute(&output)?,
+            false => self.record(&output, graphs, &|| self.execute(&output))?,
+        }
         Ok(output)
     }
 
@@ -90,10 +147,11 @@ impl<'c> Call<'_, 'c> {
         }
         dest.0.region.check_writable()?;
         let graphs = graphs | dest.recording_graphs();
-        if !graphs.is_empty() {
-            dest.check_recorded_write(graphs)?;
+        if graphs.is_empty() {
+            return self.overwrite(dest);
         }
-        self.perform(dest, graphs, Self::overwrite)
+        dest.check_recorded_write(graphs)?;
+        self.record(dest, graphs, &|| self.overwrite(dest))
     }
 
     /// Checks what all operations require of their inputs. Gives the output's dtype, and the graphs
@@ -105,20 +163,22 @@ impl<'c> Call<'_, 'c> {
         device: DeviceId,
         fallback: DType,
     ) -> Result<(DType, GraphSet)> {
-        if self.inputs.len() > MAX_INPUTS {
-            return Err(wrong_count(self.inputs.len()));
-        }
+        debug_assert!(self.inputs.len() <= MAX_INPUTS);
         let (mut shared, mut graphs) = (None, GraphSet::NONE);
-        for (place, input) in self.inputs.iter().enumerate() {
-            input.check_on(ctx, device)?;
-            input.0.region.check_readable()?;
-            if self.operation.own_dtype >> place & 1 == 0 {
-                let dtype = *shared.get_or_insert(input.dtype());
-                if dtype != input.dtype() {
-                    return Err(dtypes_differ(dtype, input.dtype()));
+        let mut own_dtype = self.operation.own_dtype;
+        for input in self.inputs {
+            let region = &*input.0.region;
+            if !(input.is_on(ctx, device) && region.is_readable()) {
+                return Err(input.refusal(ctx, device));
+            }
+            if own_dtype & 1 == 0 {
+                let dtype = *shared.get_or_insert(region.dtype);
+                if dtype != region.dtype {
+                    return Err(dtypes_differ(dtype, region.dtype));
                 }
             }
-            graphs = graphs | input.recording_graphs();
+            own_dtype >>= 1;
+            graphs = graphs | input.base().graphs.get();
         }
         let shared = shared.unwrap_or(fallback);
         if !self.operation.accepts.allows(shared) {
@@ -128,25 +188,11 @@ impl<'c> Call<'_, 'c> {
         Ok((
             dtype,
             if dtype.is_float() {
-                graphs
+                graphs & ctx.graphs.recording.get()
             } else {
                 GraphSet::NONE
             },
         ))
-    }
-
-    #[inline(always)]
-    fn perform(
-        &self,
-        dest: &Tensor<'c>,
-        graphs: GraphSet,
-        execute: impl Fn(&Self, &Tensor<'c>) -> Result,
-    ) -> Result {
-        if graphs.is_empty() {
-            execute(self, dest)
-        } else {
-            self.record(dest, graphs, &|| execute(self, dest))
-        }
     }
 
     /// Executes into a tensor that inputs and saved values may overlap. A new output skips this, so
@@ -165,6 +211,7 @@ impl<'c> Call<'_, 'c> {
     }
 
     /// Everything that can fail comes before the kernel, which is the first to change a value.
+    #[cfg_attr(not(any(target_os = "none", debug_assertions)), inline(always))]
     fn execute(&self, dest: &Tensor<'c>) -> Result {
         let (ctx, region) = (dest.context(), &*dest.0.region);
         let mut operands = [const { MaybeUninit::uninit() }; MAX_INPUTS];
@@ -179,19 +226,11 @@ impl<'c> Call<'_, 'c> {
 
         let is_users = matches!(self.operation.routine.kernel, Kernel::User(_));
         let writing = ctx.begin_write(region, if is_users { 0 } else { dest.numel() })?;
-        let backend = ctx.backend(region.device)?;
+        let (backend, output) = (ctx.backend_of(region), region.operand(dest.pattern()));
         // SAFETY: `validate` and the operation's own method checked the operands, all of which now
-        // have their bytes, and no input is clobbered. A user's operation only ever gets a new
-        // output, zeroed just above, and its inputs are locked below.
-        unsafe {
-            let (routine, output) = (&self.operation.routine, region.operand(dest.pattern()));
-            match is_users {
-                true => with_locked(self.inputs, &move || {
-                    backend.launch(routine, &self.params, operands, output)
-                })?,
-                false => backend.launch(routine, &self.params, operands, output)?,
-            }
-        }
+        // have their bytes, and no input is clobbered. A user's operation comes through `output`,
+        // so its inputs are locked and its output is new, and zeroed just above.
+        unsafe { backend.launch(&self.operation.routine, &self.params, operands, output)? };
         writing.finish();
         Ok(())
     }
@@ -225,22 +264,13 @@ impl<'c> Call<'_, 'c> {
     }
 }
 
-/// A user's kernel could reach its own inputs through a `static`, and must not change them.
-fn with_locked(inputs: &[&Tensor<'_>], f: &dyn Fn() -> Result) -> Result {
-    let Some((first, rest)) = inputs.split_first() else {
-        return f();
-    };
-    let _lock = first.0.region.lock_shared()?;
-    with_locked(rest, f)
-}
-
 #[cold]
-fn wrong_count(inputs: usize) -> crate::Error {
+fn wrong_count(inputs: usize) -> Error {
     error!(Argument, "an operation takes 1 to 6 inputs, not {}", inputs)
 }
 
 #[cold]
-fn dtypes_differ(a: DType, b: DType) -> crate::Error {
+fn dtypes_differ(a: DType, b: DType) -> Error {
     error!(DType, "dtypes {} and {} differ: cast one", a, b)
 }
 
@@ -260,7 +290,7 @@ impl<'c> Context<'c> {
         );
         // SAFETY: the two have the same dims, dtype and device, and the copy's region is new.
         unsafe {
-            self.backend(region.device)?
+            self.backend_of(region)
                 .launch(&Routine::COPY, &Params::NONE, &[from], to)?
         };
         writing.finish();

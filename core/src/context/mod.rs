@@ -208,7 +208,7 @@ impl<'c> Context<'c> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_backend(&self, device: DeviceId) -> Option<&Backend<'c>> {
         self.backends.get(device.index()).and_then(OnceCell::get)
     }

@@ -252,11 +252,14 @@ impl<'c> Context<'c> {
                 "the address is not aligned for {}", memory.dtype
             ));
         }
-        let device = match memory.device.map_or_else(|| self.host_device(), Ok) {
-            Err(_) if MIRRORS && memory.origin == Origin::ReadOnly && memory.release.is_none() => {
+        let Some(device) = memory.device.or_else(|| self.host_device()) else {
+            if MIRRORS && memory.origin == Origin::ReadOnly && memory.release.is_none() {
                 return self.mirror(memory, pattern);
             }
-            device => device?,
+            return Err(error!(
+                Device,
+                "no device reads host memory: use from_slice"
+            ));
         };
         let region = self.new_region(memory.len, memory.dtype, device, memory.origin)?;
         region.address.set(Some(memory.address));
@@ -274,7 +277,7 @@ impl<'c> Context<'c> {
         let (from, to) = (memory.address.as_ptr(), region.operand(pattern).address());
         // SAFETY: the new region has as many bytes as the memory, which is the host's.
         unsafe {
-            self.backend(device)?
+            self.backend_of(&region)
                 .transfer(Direction::ToDevice, from, to, region.bytes())?
         };
         writing.finish();
@@ -282,16 +285,14 @@ impl<'c> Context<'c> {
     }
 
     /// The default device if it can take host memory, or else the first that can.
-    fn host_device(&self) -> Result<DeviceId> {
+    fn host_device(&self) -> Option<DeviceId> {
         let takes_host = |&device: &DeviceId| {
             self.find_backend(device)
                 .is_some_and(|backend| !matches!(backend.space, AddressSpace::Device(_)))
         };
         let mut devices =
             core::iter::once(self.default_device()).chain((0..MAX_DEVICES as u8).map(DeviceId));
-        devices
-            .find(takes_host)
-            .ok_or_else(|| error!(Device, "no device reads host memory: use from_slice"))
+        devices.find(takes_host)
     }
 }
 

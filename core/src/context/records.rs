@@ -114,20 +114,23 @@ pub(crate) enum Contents {
     Returned,
 }
 
+// In this order a new region has no long run of zeros, for which firmware would call `memset`.
+#[repr(C)]
 pub(crate) struct Region {
     /// `None` until something needs the bytes. They are initialised whenever user code can run.
     pub address: Cell<Option<NonNull<u8>>>,
-    /// In elements. The size in bytes fits an `isize`.
-    pub len: usize,
     /// The values on this region that the tape will read.
     pub saved: Chain<Saved>,
     /// Covers all of `saved`, once there are many.
     pub footprint: Optional<Footprint>,
+    /// In elements. The size in bytes fits an `isize`.
+    pub len: usize,
     pub owner: Optional<Owner>,
     pub tracked_bases: Cell<u32>,
     /// How many slices user code holds, or `EXCLUSIVE`.
     pub slices: Cell<u16>,
     pub dtype: DType,
+    /// One of the context's.
     pub device: DeviceId,
     pub origin: Origin,
     pub contents: Cell<Contents>,

@@ -7,6 +7,7 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use super::Context;
+use super::backend::Backend;
 use super::chain::Chain;
 use super::graphs::Restore;
 use super::operation::Routine;
@@ -23,6 +24,26 @@ use crate::{Error, Result, error};
 const EXCLUSIVE: u16 = u16::MAX;
 
 impl Region {
+    /// One without bytes, as [`Context::check_new_region`] allowed.
+    #[inline(always)]
+    pub(super) fn new(len: usize, dtype: DType, device: DeviceId, origin: Origin) -> Self {
+        Self {
+            address: Cell::new(None),
+            saved: Chain::new(),
+            footprint: Cell::new(None),
+            len,
+            owner: Cell::new(None),
+            tracked_bases: Cell::new(0),
+            slices: Cell::new(0),
+            dtype,
+            device,
+            origin,
+            contents: Cell::new(Contents::Unwritten),
+            log_align: Cell::new(0),
+        }
+    }
+
+    #[inline]
     pub(crate) fn bytes(&self) -> usize {
         self.len * self.dtype.size()
     }
@@ -39,10 +60,15 @@ impl Region {
         )
     }
 
+    #[inline(always)]
+    pub(super) fn is_readable(&self) -> bool {
+        matches!(self.contents.get(), Contents::Unwritten | Contents::Written)
+            && self.slices.get() != EXCLUSIVE
+    }
+
     #[inline]
     pub(crate) fn check_readable(&self) -> Result {
-        let intact = matches!(self.contents.get(), Contents::Unwritten | Contents::Written);
-        if intact && self.slices.get() != EXCLUSIVE {
+        if self.is_readable() {
             Ok(())
         } else {
             Err(self.refusal())
@@ -51,8 +77,7 @@ impl Region {
 
     #[inline]
     pub(crate) fn check_writable(&self) -> Result {
-        self.check_readable()?;
-        if !self.origin.is_read_only() && self.slices.get() == 0 {
+        if self.is_readable() && !self.origin.is_read_only() && self.slices.get() == 0 {
             Ok(())
         } else {
             Err(self.refusal())
@@ -98,37 +123,32 @@ impl Region {
 /// A write that is about to happen. Unless it is finished, bytes that were allocated for it go
 /// back, so that nobody sees them uninitialised.
 pub(crate) struct Writing<'a, 'c> {
-    ctx: &'c Context<'c>,
     region: &'a Region,
-    is_new: bool,
+    /// The context, if it allocated for this write.
+    lender: Option<&'c Context<'c>>,
 }
 
 impl Writing<'_, '_> {
-    #[inline]
-    pub(crate) fn finish(mut self) {
+    #[inline(always)]
+    pub(crate) fn finish(self) {
         self.region.contents.set(Contents::Written);
-        self.is_new = false;
+        core::mem::forget(self);
     }
 }
 
 impl Drop for Writing<'_, '_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.is_new {
-            self.ctx.deallocate(self.region);
+        if let Some(ctx) = self.lender {
+            ctx.deallocate(self.region);
         }
     }
 }
 
 impl<'c> Context<'c> {
-    #[inline]
-    pub(crate) fn new_region(
-        &'c self,
-        len: usize,
-        dtype: DType,
-        device: DeviceId,
-        origin: Origin,
-    ) -> Result<Held<'c, Region>> {
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(super) fn check_new_region(&self, len: usize, dtype: DType, device: DeviceId) -> Result {
         if !dtype.is_built() {
             return Err(error!(
                 Unsupported,
@@ -141,88 +161,102 @@ impl<'c> Context<'c> {
                 "{} elements of {} overflow the address space", len, dtype
             ));
         }
-        self.backend(device)?;
-        self.insert(|| Region {
-            address: Cell::new(None),
-            len,
-            saved: Chain::new(),
-            footprint: Cell::new(None),
-            owner: Cell::new(None),
-            tracked_bases: Cell::new(0),
-            slices: Cell::new(0),
-            dtype,
-            device,
-            origin,
-            contents: Cell::new(Contents::Unwritten),
-            log_align: Cell::new(0),
-        })
+        self.backend(device).map(drop)
+    }
+
+    pub(crate) fn new_region(
+        &'c self,
+        len: usize,
+        dtype: DType,
+        device: DeviceId,
+        origin: Origin,
+    ) -> Result<Held<'c, Region>> {
+        self.check_new_region(len, dtype, device)?;
+        self.insert(|| Region::new(len, dtype, device, origin))
+    }
+
+    /// The device and the storage of one of this context's regions.
+    #[inline(always)]
+    pub(crate) fn backend_of(&self, region: &Region) -> &Backend<'c> {
+        // SAFETY: `check_new_region` found the device, and a context never loses one.
+        unsafe { self.find_backend(region.device).unwrap_unchecked() }
     }
 
     /// Gives a readable region its bytes, as zeros if it had none.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn materialize(&'c self, region: &Region) -> Result {
-        if region.address.get().is_none() {
-            self.begin_write(region, 0)?.is_new = false;
+        match region.address.get() {
+            Some(_) => Ok(()),
+            None => self.allocate_zeros(region),
         }
-        Ok(())
     }
 
     /// Readies a writable region for a write of `elements`. New bytes are zeroed unless the write
     /// covers them all.
-    #[cfg_attr(any(target_os = "none", debug_assertions), inline)]
-    #[cfg_attr(not(any(target_os = "none", debug_assertions)), inline(always))]
+    #[inline(always)]
     pub(crate) fn begin_write<'a>(
         &'c self,
         region: &'a Region,
         elements: usize,
     ) -> Result<Writing<'a, 'c>> {
-        let is_new = region.address.get().is_none();
-        let writing = Writing {
-            ctx: self,
-            region,
-            is_new,
-        };
-        if is_new {
-            self.allocate(region, elements < region.len)?;
+        let mut lender = None;
+        if region.address.get().is_none() {
+            match elements < region.len {
+                true => self.allocate_zeros(region),
+                false => self.allocate(region),
+            }?;
+            lender = Some(self);
         }
-        Ok(writing)
+        Ok(Writing { region, lender })
     }
 
+    /// Gives a region bytes that may hold anything.
+    #[cfg_attr(target_os = "none", inline(never))]
     #[cfg_attr(not(any(target_os = "none", debug_assertions)), inline(always))]
-    fn allocate(&self, region: &Region, zeroed: bool) -> Result {
-        let (backend, bytes) = (self.backend(region.device)?, region.bytes());
-        let align = backend.device.alignment(bytes).max(region.dtype.size());
-        let layout =
-            Layout::from_size_align(bytes, align).map_err(|_| Error::out_of_memory(bytes, None))?;
-        let address = backend.storage.allocate(layout)?;
-        region.address.set(Some(address));
+    fn allocate(&self, region: &Region) -> Result {
+        let (backend, size) = (self.backend_of(region), region.dtype.size());
+        let bytes = region.len * size;
+        let align = backend.device.alignment(bytes).max(size);
+        let Ok(layout) = Layout::from_size_align(bytes, align) else {
+            return Err(Error::out_of_memory(bytes, None));
+        };
+        region.address.set(Some(backend.storage.allocate(layout)?));
         region.log_align.set(align.trailing_zeros() as u8);
-        match backend.space {
-            _ if !zeroed => {}
-            // SAFETY: the block has `bytes` bytes of host memory.
-            AddressSpace::Host => unsafe { address.write_bytes(0, bytes) },
-            _ => {
-                let all = Pattern::contiguous(&[region.len]);
-                let all = region.operand(in_place(&all)?);
-                // SAFETY: the output is the whole of the new block.
-                unsafe { backend.launch(&Routine::FILL_ON_DEVICE, &Params::NONE, &[], all)? }
-            }
-        }
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
+    fn allocate_zeros(&'c self, region: &Region) -> Result {
+        self.allocate(region)?;
+        let undo = Writing {
+            region,
+            lender: Some(self),
+        };
+        let backend = self.backend_of(region);
+        if let (AddressSpace::Host, Some(address)) = (backend.space, region.address.get()) {
+            // SAFETY: the block has that many bytes of host memory.
+            unsafe { address.write_bytes(0, region.bytes()) }
+        } else {
+            let all = Pattern::contiguous(&[region.len]);
+            let all = region.operand(in_place(&all)?);
+            // SAFETY: the output is the whole of the new block.
+            unsafe { backend.launch(&Routine::FILL_ON_DEVICE, &Params::NONE, &[], all)? }
+        }
+        core::mem::forget(undo);
+        Ok(())
+    }
+
+    #[cfg_attr(not(any(target_os = "none", debug_assertions)), inline(always))]
     pub(super) fn deallocate(&self, region: &Region) {
         if let Some(address) = region.address.take()
             && region.origin.is_allocated()
-            && let Some(backend) = self.find_backend(region.device)
         {
             // SAFETY: `allocate` got the block from this storage with this layout, which it
             // checked, and the region has just forgotten the address.
             unsafe {
                 let layout =
                     Layout::from_size_align_unchecked(region.bytes(), 1 << region.log_align.get());
-                backend.storage.release(address, layout);
+                self.backend_of(region).storage.release(address, layout);
             }
         }
     }

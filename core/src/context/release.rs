@@ -82,7 +82,7 @@ impl<'c> Context<'c> {
 
     #[cold]
     #[inline(never)]
-    fn tables_full(&self, cells: usize) -> Error {
+    pub(super) fn tables_full(&self, cells: usize) -> Error {
         error!(
             TablesFull,
             "tables are full ({} bytes, {} recorded operations): enlarge them, or use no_grad; asked for {} more bytes",
@@ -126,7 +126,28 @@ impl<'c> Context<'c> {
     }
 
     #[inline(never)]
-    fn destroy(&self, first: Link) {
+    fn destroy(&self, record: Link) {
+        // Most tensors go as they came: untracked, and alone with their region in one pair.
+        if let Some(tensor) = record.downcast::<TensorRecord>()
+            && let (region, pattern) = (tensor.region, tensor.pattern)
+            && region.count().get() == 1
+            && region.shares_pair_with(tensor)
+            && tensor.graphs.get().is_empty()
+            && region.owner.get().is_none()
+        {
+            self.deallocate(&region);
+            self.cells.remove_pair(region.erased());
+            if pattern.drop_reference() {
+                self.cells.remove_pair(pattern.erased());
+            }
+        } else {
+            self.destroy_all_from(record);
+        }
+    }
+
+    /// Destroys a record, and every other that only it kept.
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    fn destroy_all_from(&self, first: Link) {
         let mut doomed = Doomed::new(&self.cells);
         let mut next = Some(first);
         while let Some(record) = next {

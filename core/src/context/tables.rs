@@ -1,7 +1,7 @@
 //! The caller's bookkeeping bytes, cut into cells that hold counted records.
 //!
 //! A record takes one cell or an aligned pair. A freed cell joins its partner if that is free too,
-//! so both sizes come and go in constant time and no mix of them strands memory.
+//! so both sizes come and go in constant time. A new tensor and its region share a pair.
 
 #![allow(unsafe_code)]
 
@@ -129,13 +129,20 @@ impl<T> Link<T> {
         self
     }
 
-    /// Takes a reference away, and tells whether it was the last.
+    /// Takes a reference away, and tells whether it was the last, after which the count means nothing.
     #[inline(always)]
     pub(super) fn drop_reference(self) -> bool {
         let count = self.count().get();
-        self.count()
-            .set(count.wrapping_sub(u32::from(count != u32::MAX)));
+        if (2..u32::MAX).contains(&count) {
+            self.count().set(count - 1);
+        }
         count == 1
+    }
+
+    /// Whether `second` has the other cell of the pair that this record starts.
+    #[inline(always)]
+    pub(super) fn shares_pair_with<U>(self, second: Link<U>) -> bool {
+        second.header().is_second && second.0.addr().get() - CELL == self.0.addr().get()
     }
 }
 
@@ -228,6 +235,24 @@ impl Cells {
         Some(unsafe { Self::write(place, is_second, record()) })
     }
 
+    /// Stores two records in one pair, which spares splitting it. The second is made from a link to
+    /// the first, and takes over its count.
+    #[inline(always)]
+    pub(super) fn insert_two<T: Record, U: Record>(
+        &self,
+        first: impl FnOnce() -> T,
+        second: impl FnOnce(Link<T>) -> U,
+    ) -> Option<Link<U>> {
+        const { assert!(T::TAG.cells() == 1 && U::TAG.cells() == 1) };
+        let pair = self.take_pair()?;
+        self.used.set(self.used.get() + 2);
+        // SAFETY: both cells were free, and each record takes one.
+        unsafe {
+            let first = Self::write(pair, false, first());
+            Some(Self::write(pair.add(CELL), true, second(first)))
+        }
+    }
+
     /// # Safety
     ///
     /// `place` starts as many cells as `T`'s tag asks for, and no reference points into them.
@@ -252,6 +277,7 @@ impl Cells {
     }
 
     #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     fn take_pair(&self) -> Option<NonNull<u8>> {
         if let Some(pair) = self.free_pairs.get() {
             self.free_pairs.set(pair.next);
@@ -280,40 +306,43 @@ impl Cells {
     /// Frees the cells of a record that nothing refers to any more.
     #[inline]
     pub(super) fn remove(&self, link: Link) {
-        let (mut place, cells) = (link.0.cast::<u8>(), link.tag().cells());
-        self.used.set(self.used.get() - cells);
-        if cells == 1 {
-            let is_second = link.header().is_second;
-            // SAFETY: the two cells of a pair are neighbours inside the tables.
-            let partner = unsafe {
-                if is_second {
-                    place.sub(CELL)
-                } else {
-                    place.add(CELL)
-                }
-            };
-            let Some(free_partner) = Link::<()>(partner.cast()).downcast::<FreeCell>() else {
-                // SAFETY: the record in this cell is dead.
-                return self
-                    .free_cells
-                    .push(unsafe { Self::write(place, is_second, FreeCell(Neighbours::new())) });
-            };
-            self.free_cells.remove(free_partner);
-            // SAFETY: as above. Retagging lets a debug build catch a link to the dead record.
-            unsafe { Self::write(place, is_second, FreeCell(Neighbours::new())) };
-            place = place.min(partner);
+        if link.tag().cells() == 2 {
+            return self.remove_pair(link);
         }
+        let (place, is_second) = (link.0.cast::<u8>(), link.header().is_second);
+        // SAFETY: the two cells of a pair are neighbours inside the tables.
+        let partner: Link = Link(unsafe {
+            match is_second {
+                true => place.sub(CELL).cast(),
+                false => place.add(CELL).cast(),
+            }
+        });
+        if let Some(free_partner) = partner.downcast::<FreeCell>() {
+            self.free_cells.remove(free_partner);
+            self.used.set(self.used.get() + 1);
+            self.remove_pair(if is_second { partner } else { link });
+        } else {
+            self.used.set(self.used.get() - 1);
+            // SAFETY: the record in this cell is dead.
+            self.free_cells
+                .push(unsafe { Self::write(place, is_second, FreeCell(Neighbours::new())) });
+        }
+    }
+
+    /// Frees both cells of the pair that `first` starts. Nothing refers to either any more.
+    #[inline]
+    pub(super) fn remove_pair(&self, first: Link) {
+        let (place, next) = (first.0.cast::<u8>(), self.free_pairs.get());
+        self.used.set(self.used.get() - 2);
         // SAFETY: both cells are dead.
-        let pair = unsafe {
-            Self::write(
-                place,
-                false,
-                FreePair {
-                    next: self.free_pairs.get(),
-                },
-            )
-        };
-        self.free_pairs.set(Some(pair));
+        unsafe {
+            // Retagging lets a debug build catch a link to a record in the second cell.
+            if cfg!(debug_assertions) {
+                Self::write(place.add(CELL), true, FreeCell(Neighbours::new()));
+            }
+            self.free_pairs
+                .set(Some(Self::write(place, false, FreePair { next })));
+        }
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use super::release::Held;
 use super::tables::Link;
 use crate::meta::{DType, DeviceId, TensorMeta};
 use crate::pattern::Pattern;
-use crate::{Result, error};
+use crate::{Error, Result, error};
 
 /// A pattern over a region of memory, with a history if it is tracked.
 ///
@@ -126,30 +126,48 @@ impl<'c> Tensor<'c> {
         self.0.base.unwrap_or(self.0.link())
     }
 
+    #[inline(always)]
+    pub(super) fn is_in(&self, ctx: &Context<'c>) -> bool {
+        core::ptr::eq(self.context(), ctx)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_on(&self, ctx: &Context<'c>, device: DeviceId) -> bool {
+        self.is_in(ctx) && self.device() == device
+    }
+
     #[inline]
     pub(crate) fn check_in(&self, ctx: &Context<'c>) -> Result {
-        if core::ptr::eq(self.context(), ctx) {
-            Ok(())
-        } else {
-            Err(error!(
-                ForeignContext,
-                "the operands belong to different contexts: copy one across"
-            ))
-        }
+        self.check_on(ctx, self.device())
     }
 
     #[inline]
     pub(crate) fn check_on(&self, ctx: &Context<'c>, device: DeviceId) -> Result {
-        self.check_in(ctx)?;
-        if self.device() != device {
-            return Err(error!(
+        match self.is_on(ctx, device) {
+            true => Ok(()),
+            false => Err(self.refusal(ctx, device)),
+        }
+    }
+
+    /// Why it cannot be an operand on that device.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn refusal(&self, ctx: &Context<'c>, device: DeviceId) -> Error {
+        if !self.is_in(ctx) {
+            error!(
+                ForeignContext,
+                "the operands belong to different contexts: copy one across"
+            )
+        } else if self.device() != device {
+            error!(
                 Device,
                 "operands are on devices {} and {}: use to_device",
                 device.index(),
                 self.device().index()
-            ));
+            )
+        } else {
+            self.0.region.refusal()
         }
-        Ok(())
     }
 
     /// A view of this tensor's base, with a pattern that is known to lie within the base and to
@@ -176,6 +194,26 @@ impl core::fmt::Debug for Tensor<'_> {
 }
 
 impl<'c> Context<'c> {
+    /// The record of an untracked tensor, which takes over a count on each link.
+    #[inline(always)]
+    fn tensor_record(
+        &self,
+        pattern: Link<Pattern>,
+        region: Link<Region>,
+        base: Option<Link<TensorRecord>>,
+        is_dense: bool,
+    ) -> TensorRecord {
+        TensorRecord {
+            pattern,
+            region,
+            base,
+            tracks: Cell::new(None),
+            graphs: Cell::new(GraphSet::NONE),
+            is_dense,
+            stamp: self.next_stamp(),
+        }
+    }
+
     #[inline]
     fn new_tensor(
         &'c self,
@@ -184,14 +222,9 @@ impl<'c> Context<'c> {
         base: Option<Link<TensorRecord>>,
         is_dense: bool,
     ) -> Result<Tensor<'c>> {
-        let record = || TensorRecord {
-            pattern: pattern.retained(),
-            region: region.retained(),
-            base: base.map(Link::retained),
-            tracks: Cell::new(None),
-            graphs: Cell::new(GraphSet::NONE),
-            is_dense,
-            stamp: self.next_stamp(),
+        let record = || {
+            let base = base.map(Link::retained);
+            self.tensor_record(pattern.retained(), region.retained(), base, is_dense)
         };
         self.insert(record).map(Tensor)
     }
@@ -223,7 +256,15 @@ impl<'c> Context<'c> {
         device: DeviceId,
     ) -> Result<Tensor<'c>> {
         debug_assert!(pattern.is_compact_and_justified());
-        let region = self.new_region(pattern.numel(), dtype, device, Origin::Storage)?;
-        self.new_tensor(pattern.link(), region.link(), None, true)
+        let len = pattern.numel();
+        self.check_new_region(len, dtype, device)?;
+        let tensor = self.cells.insert_two(
+            || Region::new(len, dtype, device, Origin::Storage),
+            |region| self.tensor_record(pattern.into_link(), region, None, true),
+        );
+        match tensor {
+            Some(tensor) => Ok(Tensor(self.adopt(tensor))),
+            None => Err(self.tables_full(2)),
+        }
     }
 }

@@ -27,18 +27,6 @@ impl<'c> Call<'_, 'c> {
     #[inline(never)]
     pub(super) fn broadcast(&self) -> Result<Tensor<'c>> {
         let mut patterns = self.inputs.iter().map(|input| input.pattern());
-        // Mostly the output is laid out as the first input is. Firmware saves the code instead.
-        if cfg!(not(target_os = "none"))
-            && let Some(first) = self.inputs.first().map(|input| input.pattern())
-            && first.offset() == 0
-            && first.is_contiguous()
-            && patterns
-                .clone()
-                .skip(1)
-                .all(|other| core::ptr::eq(first, other) || first.same_dims(other))
-        {
-            return self.run(first);
-        }
         let mut pattern = patterns
             .next()
             .map_or(Pattern::SCALAR, Pattern::to_contiguous);
@@ -52,12 +40,23 @@ impl<'c> Call<'_, 'c> {
 }
 
 impl<'c> Tensor<'c> {
+    /// Whether its pattern is the one that a new tensor of its dims would get.
+    #[inline]
+    fn is_laid_out_as_new(&self) -> bool {
+        self.pattern().offset() == 0 && self.pattern().is_contiguous()
+    }
+
     /// Runs an elementwise operation on this tensor alone.
     #[inline(never)]
     pub(super) fn map(&self, operation: &'static Operation) -> Result<Self> {
-        match cfg!(target_os = "none") {
-            true => operation.call(&[self]).run(&self.pattern().to_contiguous()),
-            false => operation.call(&[self]).broadcast(),
+        self.map_by(&operation.call(&[self]))
+    }
+
+    #[cfg_attr(not(any(target_os = "none", debug_assertions)), inline(always))]
+    fn map_by(&self, call: &Call<'_, 'c>) -> Result<Self> {
+        match self.is_laid_out_as_new() {
+            true => call.run_like(self),
+            false => call.run(&self.pattern().to_contiguous()),
         }
     }
 
@@ -69,15 +68,19 @@ impl<'c> Tensor<'c> {
         scalars: &[Scalar],
     ) -> Result<Self> {
         let params = self.params_for(operation, scalars)?;
-        operation
-            .call(&[self])
-            .params(params)
-            .run(&self.pattern().to_contiguous())
+        self.map_by(&operation.call(&[self]).params(params))
     }
 
     /// Runs an elementwise operation on this tensor and another.
+    #[inline(never)]
     pub(super) fn zip(&self, operation: &'static Operation, other: &Self) -> Result<Self> {
-        operation.call(&[self, other]).broadcast()
+        let inputs = [self, other];
+        let is_alike =
+            self.0.pattern == other.0.pattern || self.pattern().same_dims(other.pattern());
+        match is_alike && self.is_laid_out_as_new() {
+            true => operation.call(&inputs).run_like(self),
+            false => operation.call(&inputs).broadcast(),
+        }
     }
 
     /// Runs an operation that takes a tensor or a scalar alike.

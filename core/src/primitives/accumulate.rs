@@ -1,7 +1,6 @@
 //! `add_to` and `add_product`, which sum and broadcast at once, and so serve nearly every gradient.
 
 use crate::context::Accepts;
-use crate::context::operation::Kernel;
 use crate::context::records::Contents;
 use crate::device::{Kind, Params};
 use crate::kernels::contract::contract;
@@ -198,14 +197,10 @@ impl<'c> Call<'_, 'c> {
         self.write(dest)
     }
 
-    /// Adds the call's result, which has the dims of `like`, to a float tensor. If `dest` is still
+    /// Adds a built-in operation's result, which has the dims of `like`, to a float tensor. If `dest` is still
     /// unwritten and has those dims, the kernel writes straight into it.
     pub(crate) fn add_into(&self, dest: &Tensor<'c>, like: &Pattern) -> Result {
-        let is_builtin = matches!(self.operation.routine.kernel, Kernel::Builtin(_));
-        if is_builtin
-            && dest.0.region.contents.get() == Contents::Unwritten
-            && dest.pattern().same_dims(like)
-        {
+        if dest.0.region.contents.get() == Contents::Unwritten && dest.pattern().same_dims(like) {
             return self.write(dest);
         }
         dest.add_floats(&self.run(&like.to_contiguous())?, 1.0)

@@ -57,8 +57,12 @@ impl<'c> Context<'c> {
         let to = region.operand(&pattern).address();
         // SAFETY: the new region has as many bytes as `data`.
         unsafe {
-            self.backend(device)?
-                .transfer(Direction::ToDevice, data.address, to, region.bytes())?
+            self.backend_of(region).transfer(
+                Direction::ToDevice,
+                data.address,
+                to,
+                region.bytes(),
+            )?
         };
         writing.finish();
         Ok(tensor)
@@ -138,7 +142,7 @@ impl Tensor<'_> {
             ));
         }
         region.check_readable()?;
-        let (backend, size) = (ctx.backend(region.device)?, out.dtype.size());
+        let (backend, size) = (ctx.backend_of(region), out.dtype.size());
         let from = region.operand(pattern);
         // SAFETY: `out` has the pattern's number of elements and the region's dtype. It is the
         // caller's own, so it overlaps no region that can be read. A written region has its bytes.

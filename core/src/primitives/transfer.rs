@@ -53,7 +53,7 @@ impl Tensor<'_> {
     /// `self` is contiguous and has its bytes. `dest` is new, with the same dims and dtype.
     fn copy_across(&self, dest: &Self) -> Result {
         let (ctx, region) = (self.context(), &*dest.0.region);
-        let (source, target) = (ctx.backend(self.device())?, ctx.backend(dest.device())?);
+        let (source, target) = (ctx.backend_of(&self.0.region), ctx.backend_of(region));
         let writing = ctx.begin_write(region, region.len)?;
         let skipped = self.pattern().offset() * self.dtype().size();
         let from = self
