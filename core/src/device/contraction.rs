@@ -1,7 +1,7 @@
 //! Every sum of products, however it is spelt, as one matrix product inside a few loops.
 
 use core::fmt;
-use core::mem::{MaybeUninit, swap};
+use core::mem::{MaybeUninit, replace, swap};
 use core::ptr::{null, null_mut};
 
 use super::{Kind, Operand, Task};
@@ -80,51 +80,28 @@ impl Loop {
         offsets
     }
 
-    /// The loop of the output, `a`, `b` and the addend along one of the padded axes or, in a matrix
-    /// product, which has `transposes`, along the depth after them. It moves `start` to the far end
-    /// if the loop has to run backwards.
+    /// The loop along one of the padded axes of the output, `a`, `b` and the addend.
     #[inline(always)]
-    fn along(
-        axis: usize,
-        patterns: &[&Pattern; 4],
-        transposes: Option<u32>,
-        start: &mut Offsets,
-    ) -> Self {
-        /// No pattern has this slot, so it stands for an axis that an operand lacks.
-        const NONE: usize = MAX_AXES;
-        let [output, a, b] = match transposes {
-            Some(flags) if axis >= ROW => {
-                // `ROW` and `COLUMN` differ in their last bit alone.
-                let (a, b) = (flags as usize & 1, flags as usize >> 1 & 1);
-                match axis {
-                    ROW => [ROW, ROW ^ a, NONE],
-                    COLUMN => [COLUMN, NONE, COLUMN ^ b],
-                    _ => [NONE, COLUMN ^ a, ROW ^ b],
-                }
-            }
-            _ => [axis, axis, axis],
-        };
-        let mut len = 1;
-        #[inline(always)]
-        fn stride(pattern: &Pattern, slot: usize, len: &mut usize) -> isize {
-            if slot >= NONE {
-                return 0;
-            }
-            *len = pattern.padded_dims()[slot].max(*len);
-            pattern.padded_strides()[slot]
+    fn along(slot: usize, [output, a, b, addend]: &[&Pattern; 4]) -> Self {
+        let dim = |pattern: &Pattern| pattern.padded_dims()[slot];
+        Self {
+            len: dim(output).max(dim(a)).max(dim(b)),
+            step: Offsets {
+                output: output.padded_strides()[slot],
+                a: a.padded_strides()[slot],
+                b: b.padded_strides()[slot],
+                addend: addend.padded_strides()[slot],
+            },
         }
-        let step = Offsets {
-            output: stride(patterns[0], output, &mut len),
-            a: stride(patterns[1], a, &mut len),
-            b: stride(patterns[2], b, &mut len),
-            addend: stride(patterns[3], output, &mut 1),
-        };
-        let mut new = Self { len, step };
-        if new.order() < (0, 0, 0) {
-            *start = start.advanced((len - 1) as isize, step);
-            new.step = Offsets::default().advanced(-1, step);
+    }
+
+    /// Turns a loop that runs backwards round, and moves `start` to its far end.
+    #[inline(never)]
+    fn turn_forwards(&mut self, start: &mut Offsets) {
+        if self.order() < (0, 0, 0) {
+            *start = start.advanced((self.len - 1) as isize, self.step);
+            self.step = Offsets::default().advanced(-1, self.step);
         }
-        new
     }
 
     /// Summed loops come first, and each sort by its rising stride.
@@ -279,21 +256,30 @@ impl Contraction {
         };
         let (output, addend) = (&task.output, rest.first().unwrap_or(&ABSENT));
         let patterns = [output.pattern(), a.pattern(), b.pattern(), addend.pattern()];
-        let transposes = (task.kind == Kind::MatMul).then(|| task.params.word(4));
         let rank = patterns.iter().fold(2, |rank, it| it.rank().max(rank));
-        let mut start = Offsets::default();
-        for axis in (MAX_AXES - rank..MAX_AXES + usize::from(transposes.is_some())).rev() {
-            let new = Loop::along(axis, &patterns, transposes, &mut start);
-            match (transposes, rank, axis) {
+        let (mut start, mut slots) = (Offsets::default(), MAX_AXES);
+        if task.kind == Kind::MatMul {
+            slots = ROW;
+            self.set_matrices(&patterns, task.params.word(4));
+            for each in [&mut self.depth, &mut self.columns, &mut self.rows] {
+                each.turn_forwards(&mut start);
                 // Without a batch there is nothing to merge, and no choice.
-                (Some(_), 2, ROW) => self.rows = new,
-                (Some(_), 2, COLUMN) => self.columns = new,
-                (Some(_), 2, _) => self.depth = new,
-                _ if new.len > 1 => self.others.insert(new),
-                _ => {}
+                if rank > 2 {
+                    self.others.insert(replace(each, Loop::ONCE));
+                }
             }
         }
-        self.others.merge();
+        for slot in (MAX_AXES.saturating_sub(rank)..slots).rev() {
+            let mut new = Loop::along(slot, &patterns);
+            new.turn_forwards(&mut start);
+            self.others.insert(new);
+        }
+        if self.others.len > 0 {
+            self.others.merge();
+            self.others.take_best(Role::DEPTH, &mut self.depth);
+            self.others.take_best(Role::ROWS, &mut self.rows);
+            self.others.take_best(Role::COLUMNS, &mut self.columns);
+        }
 
         let size = output.dtype().size() as isize;
         let address = |operand: &Operand, index: isize| {
@@ -303,18 +289,41 @@ impl Contraction {
         (self.output, self.a) = (address(output, start.output), address(a, start.a));
         (self.b, self.addend) = (address(b, start.b), address(addend, start.addend));
 
-        self.others.take_best(Role::DEPTH, &mut self.depth);
-        self.others.take_best(Role::ROWS, &mut self.rows);
-        self.others.take_best(Role::COLUMNS, &mut self.columns);
         if self.rows.step.output < self.columns.step.output {
             self.swap_factors();
         }
         true
     }
 
+    /// The three loops over the last two axes of a matrix product.
+    #[inline(always)]
+    fn set_matrices(&mut self, [output, a, b, addend]: &[&Pattern; 4], transposes: u32) {
+        // `ROW` and `COLUMN` differ in their last bit alone.
+        let (a_row, b_row) = (
+            ROW ^ (transposes as usize & 1),
+            ROW ^ (transposes as usize >> 1 & 1),
+        );
+        let (a_column, b_column) = (a_row ^ 1, b_row ^ 1);
+        let [rows, columns, depth] = [&mut self.rows, &mut self.columns, &mut self.depth];
+
+        rows.len = output.padded_dims()[ROW].max(a.padded_dims()[a_row]);
+        rows.step.output = output.padded_strides()[ROW];
+        rows.step.a = a.padded_strides()[a_row];
+        rows.step.addend = addend.padded_strides()[ROW];
+
+        columns.len = output.padded_dims()[COLUMN].max(b.padded_dims()[b_column]);
+        columns.step.output = output.padded_strides()[COLUMN];
+        columns.step.b = b.padded_strides()[b_column];
+        columns.step.addend = addend.padded_strides()[COLUMN];
+
+        depth.len = a.padded_dims()[a_column].max(b.padded_dims()[b_row]);
+        depth.step.a = a.padded_strides()[a_column];
+        depth.step.b = b.padded_strides()[b_row];
+    }
+
     fn swap_factors(&mut self) {
         swap(&mut self.a, &mut self.b);
-        swap(&mut self.rows, &mut self.columns);
+        (self.rows, self.columns) = (self.columns, self.rows);
         let swap_steps = |each: &mut Loop| swap(&mut each.step.a, &mut each.step.b);
         swap_steps(&mut self.rows);
         swap_steps(&mut self.columns);
@@ -380,11 +389,15 @@ impl Nest {
         loops.split_at_checked(summed.count()).unwrap_or_default()
     }
 
-    #[inline(always)]
+    /// Leaves out a loop that runs once.
+    #[inline(never)]
     fn insert(&mut self, mut new: Loop) {
+        if new.len == 1 {
+            return;
+        }
         for each in self.as_mut_slice() {
             if new.order() < each.order() {
-                swap(each, &mut new);
+                (*each, new) = (new, *each);
             }
         }
         if let Some(free) = self.loops.get_mut(self.len) {

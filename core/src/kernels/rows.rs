@@ -114,7 +114,7 @@ pub(super) fn for_each_row(
         visit(&row);
         return Ok(());
     }
-    let joint = Joint::new(patterns);
+    let joint = Joint::of_checked(patterns);
     let joint = in_place(&joint)?;
     (row.steps, row.len) = (joint.row_strides(), joint.row_len());
     for indexes in joint.rows() {

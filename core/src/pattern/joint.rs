@@ -4,7 +4,7 @@ use super::arithmetic::{MOST_ELEMENTS, advance, times};
 use super::compare::{do_not_broadcast, widen};
 use super::construct::no_pattern_has;
 use super::{Indexes, MAX_AXES, Pattern, SPEED_BEFORE_SIZE, first_slot, unpadded};
-use crate::{Error, Result};
+use crate::{Error, Result, error};
 
 /// `N` broadcastable patterns, reduced to the fewest loops that visit corresponding elements.
 ///
@@ -55,6 +55,8 @@ enum Order {
     C,
 }
 
+type Refuse = fn(&[&Pattern]) -> Error;
+
 impl<const N: usize> Joint<N> {
     /// Reduces `patterns`, visiting the elements in the memory order of the first.
     ///
@@ -68,10 +70,21 @@ impl<const N: usize> Joint<N> {
     #[doc(alias = "ReducePatterns", alias = "ReduceTwoPatterns")]
     #[inline]
     pub fn new(patterns: [&Pattern; N]) -> Result<Self> {
+        Self::in_memory_order(patterns, why_no_joint)
+    }
+
+    /// As [`Self::new`], for patterns that are known to fit each other. It links no diagnosis.
+    #[inline]
+    pub(crate) fn of_checked(patterns: [&Pattern; N]) -> Result<Self> {
+        Self::in_memory_order(patterns, unexpected)
+    }
+
+    #[inline]
+    fn in_memory_order(patterns: [&Pattern; N], refuse: Refuse) -> Result<Self> {
         if SPEED_BEFORE_SIZE && let Some(joint) = Self::flat(patterns) {
             return Ok(joint);
         }
-        Self::reduce(patterns, Order::Memory)
+        Self::reduce(patterns, Order::Memory, refuse)
     }
 
     /// Reduces `patterns`, visiting the elements in C order: only neighbouring axes merge.
@@ -79,7 +92,7 @@ impl<const N: usize> Joint<N> {
     /// The errors are those of [`Self::new`].
     #[inline]
     pub fn in_order(patterns: [&Pattern; N]) -> Result<Self> {
-        Self::reduce(patterns, Order::C)
+        Self::reduce(patterns, Order::C, why_no_joint)
     }
 
     /// The commonest case: contiguous patterns of the same dims, with more than one element.
@@ -110,7 +123,7 @@ impl<const N: usize> Joint<N> {
     }
 
     #[inline]
-    fn reduce(patterns: [&Pattern; N], order: Order) -> Result<Self> {
+    fn reduce(patterns: [&Pattern; N], order: Order, refuse: Refuse) -> Result<Self> {
         // All zeros and filled where it lies, which is the least code for each `N`.
         let mut result = Ok(Self {
             loops: Loops {
@@ -128,7 +141,7 @@ impl<const N: usize> Joint<N> {
         if let Ok(joint) = &mut result
             && !joint.loops.fill(&mut joint.lanes, &patterns, order)
         {
-            result = Err(why_no_joint(&patterns));
+            result = Err(refuse(&patterns));
         }
         result
     }
@@ -287,6 +300,11 @@ fn leads_in_c_order(patterns: &[&Pattern], dims: &[usize; MAX_AXES]) -> bool {
         }
         ordered
     })
+}
+
+#[cold]
+fn unexpected(_: &[&Pattern]) -> Error {
+    error!(Inconsistent, "the patterns do not broadcast")
 }
 
 /// Names two patterns that do not broadcast, or else the dims that have too many elements.

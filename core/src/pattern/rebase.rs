@@ -56,7 +56,7 @@ impl Rebaser {
                 to.dims()
             );
         }
-        Joint::new([from, to]).map(|joint| Self { joint })
+        Joint::of_checked([from, to]).map(|joint| Self { joint })
     }
 
     /// The pattern, of the same dims as `view`, that picks from `to` what `view` picks from `from`.

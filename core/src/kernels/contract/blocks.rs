@@ -18,6 +18,8 @@ pub(super) struct Blocks<'a> {
     /// Innermost first. Blocks span the first two.
     inner: [&'a Loop; 3],
     outer: &'a [Loop],
+    /// How many loops there are, without a third that runs once.
+    levels: usize,
     width: usize,
     height: usize,
 }
@@ -26,15 +28,16 @@ impl<'a> Blocks<'a> {
     /// Blocks of at most this size. Those of one row lie along whichever loop suits them best.
     #[inline(never)]
     pub fn of(contraction: &'a Contraction, (height, width): (usize, usize)) -> Self {
-        let (batch, outer) = contraction
-            .batch()
-            .split_first()
-            .unwrap_or((&Loop::ONCE, &[]));
-        let mut inner = [&contraction.columns, &contraction.rows, batch];
+        let batch = contraction.batch();
+        let (third, outer) = batch.split_first().unwrap_or((&Loop::ONCE, &[]));
+        let mut inner = [&contraction.columns, &contraction.rows, third];
         if height == 1 {
             let mut best = 0;
             for place in 1..inner.len() {
-                if inner[place].len > 1 && cost_as_row(inner[place]) < cost_as_row(inner[best]) {
+                if inner[place].len > 1
+                    && (inner[best].len == 1
+                        || cost_as_row(inner[place]) < cost_as_row(inner[best]))
+                {
                     best = place;
                 }
             }
@@ -43,6 +46,7 @@ impl<'a> Blocks<'a> {
         Self {
             inner,
             outer,
+            levels: 2 + batch.len(),
             width,
             height,
         }
@@ -60,11 +64,7 @@ impl<'a> Blocks<'a> {
 
     #[inline(never)]
     pub fn for_each(&self, visit: &dyn Fn(&Block)) {
-        self.for_each_within(
-            self.outer.len() + self.inner.len(),
-            &Offsets::default(),
-            visit,
-        );
+        self.for_each_within(self.levels, &Offsets::default(), visit);
     }
 
     /// Visits the blocks of the innermost `levels` loops.

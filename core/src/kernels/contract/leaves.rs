@@ -257,22 +257,59 @@ unsafe fn matrix_by_vector<T: Number>(
     sums: *mut T::Wide,
     _: isize,
 ) {
-    const { assert!(super::BLOCK.is_multiple_of(VECTOR_ROWS)) };
-    let ((a, b), mut done) = (job.factors_at(block), 0);
-    while done < block.width {
-        let first = a.wrapping_offset(done as isize * job.across.a);
-        let (mut tile, rows) = (
-            Tile::<T, VECTOR_ROWS, 1>::ZEROS,
-            lines(first, job.across.a, block.width - done),
-        );
-        // SAFETY: the contract of a leaf. Each line is one of the block's, and as only tiles are
-        // written straight to the output, there is room for a whole block.
-        unsafe {
-            tile.add(rows, 1, [b], 1, len);
-            tile.store(sums.add(done), 1);
+    let ((mut a, b), mut done) = (job.factors_at(block), 0);
+    // SAFETY: the contract of a leaf. As only tiles are written straight to the output, there is room
+    // for a whole block, and so for the second sum of a last row alone.
+    unsafe {
+        while block.width - done >= VECTOR_ROWS {
+            rows_by_vector::<T, VECTOR_ROWS>(
+                &mut a,
+                job.across.a,
+                block.width - done,
+                b,
+                len,
+                sums.add(done),
+            );
+            done += VECTOR_ROWS;
         }
-        done += VECTOR_ROWS;
+        while done < block.width {
+            rows_by_vector::<T, 2>(
+                &mut a,
+                job.across.a,
+                block.width - done,
+                b,
+                len,
+                sums.add(done),
+            );
+            done += 2;
+        }
     }
+}
+
+/// Writes `R` sums, of which the first `count` mean something, and moves `a` past their rows.
+///
+/// # Safety
+///
+/// The vector and that many rows, `step` apart, have `len` elements. There is room for the sums.
+#[inline(always)]
+unsafe fn rows_by_vector<T: Number, const R: usize>(
+    a: &mut *const T,
+    step: isize,
+    count: usize,
+    b: *const T,
+    len: usize,
+    sums: *mut T::Wide,
+) {
+    const { assert!(super::BLOCK.is_multiple_of(R)) };
+    let mut tile = Tile::<T, R, 1>::ZEROS;
+    // If the compiler saw how the rows are related, it would find each from the last, at every step.
+    let rows = core::hint::black_box(lines(*a, step, count));
+    // SAFETY: the caller's promise.
+    unsafe {
+        tile.add(rows, 1, [b], 1, len);
+        tile.store(sums, 1);
+    }
+    *a = a.wrapping_offset(step.wrapping_mul(R as isize));
 }
 
 impl<T: Number> Job<'_, T> {
