@@ -1,6 +1,7 @@
 //! The refusals of contexts and of the tape say where they came from, and what to do.
 
 use demitasse::alloc::{DryRun, Heap};
+use demitasse::autograd::Backward;
 use demitasse::nn::optim::Sgd;
 use demitasse::prelude::*;
 use demitasse::{Arena, Operation, Portable, Saves, Tables};
@@ -45,7 +46,7 @@ fn about_operations_and_gradients() {
         );
         says(
             FORGETFUL.call(&[&w]).output([])?.backward(),
-            "backward: the rule of forgetful reads a value that its Saves do not name",
+            "forgetful, in backward: the rule reads a value that its Saves do not name",
         );
         let converted = w.cast(DType::F64)?;
         says(
@@ -55,6 +56,24 @@ fn about_operations_and_gradients() {
         converted.untrack();
         Sgd::new(0.1).step(&converted.require_grad()?)
     });
+}
+
+#[test]
+fn a_failed_gradient_names_its_operation_and_the_pass() -> Result {
+    let (mut tables, mut bytes) = (Tables::<4096>::new(), [0; 1024]);
+    let arena = Arena::new(&mut bytes);
+    let ctx = Context::new(&mut tables, &Portable, &arena)?;
+    // There is room for `x`, `y` and the gradient of `y`, but not for that of `x`.
+    let x = leaf(&ctx, &[1.0; 70])?;
+    let y = x.relu()?;
+    let pass = Backward::of(&y).seed(&y).retain_graph(true);
+    for error in [pass.grad([&x]).unwrap_err(), pass.run().unwrap_err()] {
+        let text = error.to_string();
+        let want = "relu, in backward: out of memory: asked for 280 bytes, ";
+        assert!(text.starts_with(want), "{text}");
+        assert_eq!(error.operation(), Some("relu"));
+    }
+    Ok(())
 }
 
 #[test]

@@ -79,7 +79,7 @@ impl<'a, 'c> Backward<'a, 'c> {
             self.validate(graph)?;
             self.drive(&mut Pass::begin(graph, Goal::Leaves)?, graph)
         };
-        run().map_err(|error: crate::Error| error.during(&"backward"))
+        run().map_err(|error: crate::Error| error.during_pass(&"backward"))
     }
 
     /// The gradients of some tracked tensors, leaves or not. It stores nothing, and gives zeros where
@@ -114,7 +114,7 @@ impl<'a, 'c> Backward<'a, 'c> {
             }
             Ok(())
         };
-        run().map_err(|error: crate::Error| error.during(&"grad"))
+        run().map_err(|error: crate::Error| error.during_pass(&"grad"))
     }
 
     fn validate(&self, graph: &Graph<'c>) -> Result {

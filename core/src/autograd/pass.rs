@@ -10,7 +10,7 @@ use crate::context::records::{Contents, Edge, Node, OUTPUT, PREVIOUS};
 use crate::context::release::Busy;
 use crate::context::tables::Link;
 use crate::pattern::Pattern;
-use crate::{Backprop, Context, Result, Saves, Tensor, error};
+use crate::{Backprop, Context, Result, Rule, Saves, Tensor, error};
 
 /// The pass holds the node, and has it in one of its collections.
 const HELD: u8 = Node::LEAF << 1;
@@ -183,8 +183,9 @@ impl<'c> Pass<'c> {
 
     pub fn run(&mut self, retain: bool) -> Result {
         while let Some(node) = self.to_visit.top() {
-            if node.has(ON_THE_WAY) {
-                self.pass_through(node)?;
+            if let Some(operation) = node.operation.get().filter(|_| node.has(ON_THE_WAY)) {
+                self.pass_through(node, operation.rule)
+                    .map_err(|error| error.during_gradient_of(&operation.routine.name))?;
                 if !retain {
                     self.ctx.free_entry(&node);
                 }
@@ -221,14 +222,14 @@ impl<'c> Pass<'c> {
     }
 
     /// Hands an entry's gradient on to the version before it, and to its inputs.
-    fn pass_through(&self, entry: Link<Node>) -> Result {
+    fn pass_through(&self, entry: Link<Node>, rule: Option<Rule>) -> Result {
         let has_gradient = entry
             .pending
             .get()
             .is_some_and(|pending| pending.region.contents.get() != Contents::Unwritten);
-        let Some(operation) = entry.operation.get().filter(|_| has_gradient) else {
+        if !has_gradient {
             return Ok(());
-        };
+        }
         let whole = self.gradient(&entry)?;
         let mut grad = whole.view_at(entry.written)?;
         for edge in gradient_edges(&entry).filter(|edge| edge.node.has(NEEDED)) {
@@ -236,7 +237,7 @@ impl<'c> Pass<'c> {
             if edge.slot == PREVIOUS {
                 grad = grad.copy()?;
                 self.pass_to_previous(&entry, &whole, &edge.node)?;
-            } else if let Some(rule) = operation.rule {
+            } else if let Some(rule) = rule {
                 let dest = self.gradient(&edge.node)?.view_at(edge.view)?;
                 rule(&Backprop {
                     node: entry,

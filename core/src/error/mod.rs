@@ -129,12 +129,27 @@ impl Error {
         self
     }
 
+    /// Names the recorded operation whose gradient failed, and says that it was in backward.
+    pub(crate) const fn during_gradient_of(mut self, operation: &'static &'static str) -> Self {
+        self.values.set_flag();
+        self.during(operation)
+    }
+
+    /// As [`during`](Self::during), unless an operation's gradient failed, whose name says more.
+    pub(crate) const fn during_pass(mut self, pass: &'static &'static str) -> Self {
+        if !self.values.has_flag() {
+            self.operation = Some(pass);
+        }
+        self
+    }
+
     /// The cause.
     pub const fn kind(&self) -> ErrorKind {
         self.message.kind
     }
 
-    /// The name of the operation that failed, if one is known.
+    /// The name of the operation that failed, if one is known. If its gradient rule failed, the
+    /// sentence adds "in backward" to the name.
     pub fn operation(&self) -> Option<&'static str> {
         self.operation.copied()
     }
@@ -190,7 +205,8 @@ impl Error {
     pub fn write_with(&self, out: &mut dyn FnMut(&str)) {
         if let Some(operation) = self.operation {
             out(operation);
-            out(": ");
+            let is_gradient = cfg!(feature = "autograd") && self.values.has_flag();
+            out(if is_gradient { ", in backward: " } else { ": " });
         }
         let (mut text, mut values) = (self.message.text, self.values.reader());
         // Searching the bytes links far less code than splitting the string.

@@ -36,11 +36,14 @@ const LIST: u8 = 2;
 const TEXT: u8 = 4;
 const LENGTH_SHIFT: u32 = 3;
 const LONGEST: usize = 31;
+/// A bit that the length leaves spare, for the error to use.
+const FLAG: u8 = 0x80;
 const CAPACITY: usize = 6 * size_of::<usize>() - 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Values {
     bytes: [u8; CAPACITY],
+    /// The bytes in use, and [`FLAG`].
     len: u8,
 }
 
@@ -92,8 +95,17 @@ impl Values {
         self.push(number as u8);
     }
 
+    pub(super) const fn set_flag(&mut self) {
+        self.len |= FLAG;
+    }
+
+    pub(super) const fn has_flag(&self) -> bool {
+        self.len & FLAG != 0
+    }
+
     pub(super) fn reader(&self) -> Reader<'_> {
-        Reader(self.bytes.get(..self.len.into()).unwrap_or_default())
+        let len = usize::from(self.len & !FLAG);
+        Reader(self.bytes.get(..len).unwrap_or_default())
     }
 }
 

@@ -5,7 +5,7 @@ use crate::context::records::{Node, OUTPUT};
 use crate::context::tables::Link;
 use crate::device::Params;
 use crate::pattern::Pattern;
-use crate::{Backprop, MAX_INPUTS, Operation, Result, Tensor, error};
+use crate::{Backprop, MAX_INPUTS, Result, Tensor, error};
 
 impl<'c> Backprop<'_, 'c> {
     /// An input as it was when the operation ran, to be read only. The operation's
@@ -25,8 +25,7 @@ impl<'c> Backprop<'_, 'c> {
         let Some(saved) = entry.saved().find(|saved| saved.slot == slot) else {
             return Err(error!(
                 Argument,
-                "the rule of {} reads a value that its Saves do not name",
-                entry.operation.get().map_or("", Operation::name)
+                "the rule reads a value that its Saves do not name"
             ));
         };
         let value = ctx.new_base(saved.pattern.get(), saved.region.get())?;
