@@ -39,7 +39,6 @@ pub mod autograd;
 
 mod ops;
 
-mod debug;
 #[cfg(feature = "defmt")]
 mod logging;
 

@@ -1,5 +1,7 @@
 //! `defmt` logs things as `Display` shows them, with none of `core::fmt`'s code.
 
+#![forbid(unsafe_code)]
+
 use defmt::{Format, Formatter, write};
 
 use crate::pattern::Pattern;

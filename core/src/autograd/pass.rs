@@ -5,9 +5,9 @@
 
 use super::Graph;
 use super::order::{Heap, Stack};
+use crate::context::callbacks::Busy;
 use crate::context::graphs::Restore;
 use crate::context::records::{Contents, Edge, Node, OUTPUT, PREVIOUS};
-use crate::context::release::Busy;
 use crate::context::tables::Link;
 use crate::pattern::Pattern;
 use crate::{Backprop, Context, Result, Rule, Saves, Tensor, error};
@@ -256,7 +256,7 @@ impl<'c> Pass<'c> {
         let mut rest = whole.clone();
         if entry.has(TARGET) {
             rest = self.ctx.new_gradient(entry)?;
-            rest.assign(whole)?;
+            rest.add_floats(whole, 1.0)?;
         }
         rest.view_at(entry.written)?.fill(0.0)?;
         if previous.pending.get().is_some() {

@@ -6,8 +6,7 @@ use core::mem::MaybeUninit;
 
 use super::Context;
 use super::graphs::GraphSet;
-use super::operation::{Kernel, MAX_INPUTS, Operation, Routine};
-use super::records::Region;
+use super::operation::{Kernel, MAX_INPUTS, Operation};
 use super::release::Held;
 use super::tensor::Tensor;
 use crate::device::Params;
@@ -272,28 +271,4 @@ fn wrong_count(inputs: usize) -> Error {
 #[cold]
 fn dtypes_differ(a: DType, b: DType) -> Error {
     error!(DType, "dtypes {} and {} differ: cast one", a, b)
-}
-
-impl<'c> Context<'c> {
-    /// An untracked, contiguous copy of some elements of a readable region.
-    pub(crate) fn snapshot(&'c self, region: &Region, pattern: &Pattern) -> Result<Tensor<'c>> {
-        self.materialize(region)?;
-        let copy = self.new_dense(
-            self.keep(&pattern.to_contiguous())?,
-            region.dtype,
-            region.device,
-        )?;
-        let writing = self.begin_write(&copy.0.region, copy.numel())?;
-        let (from, to) = (
-            region.operand(pattern),
-            copy.0.region.operand(copy.pattern()),
-        );
-        // SAFETY: the two have the same dims, dtype and device, and the copy's region is new.
-        unsafe {
-            self.backend_of(region)
-                .launch(&Routine::COPY, &Params::NONE, &[from], to)?
-        };
-        writing.finish();
-        Ok(copy)
-    }
 }

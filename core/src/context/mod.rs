@@ -2,9 +2,11 @@
 
 mod backend;
 mod call;
+pub(crate) mod callbacks;
 mod chain;
 mod check;
 pub(crate) mod custom;
+mod debug;
 mod footprint;
 pub(crate) mod graphs;
 mod leaks;

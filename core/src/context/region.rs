@@ -13,6 +13,7 @@ use super::graphs::Restore;
 use super::operation::Routine;
 use super::records::{Contents, Origin, Region};
 use super::release::Held;
+use super::tensor::Tensor;
 use crate::device::{Operand, Params};
 use crate::error::in_place;
 use crate::meta::{DType, DeviceId};
@@ -261,9 +262,25 @@ impl<'c> Context<'c> {
         }
     }
 
-    /// Makes every later use of outside memory an error.
-    pub(super) fn end_loan(&self, region: &Region) {
-        region.contents.set(Contents::Returned);
-        self.release_memory(region);
+    /// An untracked, contiguous copy of some elements of a readable region.
+    pub(crate) fn snapshot(&'c self, region: &Region, pattern: &Pattern) -> Result<Tensor<'c>> {
+        self.materialize(region)?;
+        let copy = self.new_dense(
+            self.keep(&pattern.to_contiguous())?,
+            region.dtype,
+            region.device,
+        )?;
+        let writing = self.begin_write(&copy.0.region, copy.numel())?;
+        let (from, to) = (
+            region.operand(pattern),
+            copy.0.region.operand(copy.pattern()),
+        );
+        // SAFETY: the two have the same dims, dtype and device, and the copy's region is new.
+        unsafe {
+            self.backend_of(region)
+                .launch(&Routine::COPY, &Params::NONE, &[from], to)?
+        };
+        writing.finish();
+        Ok(copy)
     }
 }

@@ -1,7 +1,5 @@
 //! Holding records, and destroying them when the last reference goes.
 
-#![allow(unsafe_code)]
-
 use core::mem::ManuallyDrop;
 use core::ops::Deref;
 
@@ -53,16 +51,6 @@ impl<T> Drop for Held<'_, T> {
     }
 }
 
-/// While one lives, records may be held by the stack alone, and release callbacks wait.
-pub(crate) struct Busy<'c>(&'c Context<'c>);
-
-impl Drop for Busy<'_> {
-    fn drop(&mut self) {
-        self.0.busy.set(self.0.busy.get() - 1);
-        self.0.run_callbacks();
-    }
-}
-
 impl<'c> Context<'c> {
     /// Stores a record. `record` runs only if there is room, so it may take counts.
     #[inline(always)]
@@ -110,11 +98,6 @@ impl<'c> Context<'c> {
         if let Some(link) = link {
             self.release(link.erased());
         }
-    }
-
-    pub(crate) fn busy(&'c self) -> Busy<'c> {
-        self.busy.set(self.busy.get() + 1);
-        Busy(self)
     }
 
     #[cfg_attr(target_os = "none", inline(never))]
@@ -182,73 +165,5 @@ impl<'c> Context<'c> {
         } else if let Some(saved) = record.downcast::<Saved>() {
             self.unlist_saved(saved);
         }
-    }
-
-    /// Returns a region's block to its storage, or queues its owner's callback.
-    #[inline]
-    pub(super) fn release_memory(&self, region: &Region) {
-        self.deallocate(region);
-        if let Some(owner) = region.owner.take() {
-            owner.next.set(self.callbacks.replace(Some(owner)));
-        }
-    }
-
-    #[inline]
-    pub(super) fn run_callbacks(&self) {
-        if self.callbacks.get().is_some() {
-            self.call_back();
-        }
-    }
-
-    /// Empties the queue, unless that must wait. A callback never starts inside another, where it
-    /// would interrupt that one's operations, and where a chain of them would recurse.
-    #[cold]
-    fn call_back(&self) {
-        /// Also serves the rest of the queue if a callback panics.
-        struct Turn<'a, 'c>(&'a Context<'c>);
-
-        impl Drop for Turn<'_, '_> {
-            fn drop(&mut self) {
-                self.0.in_callback.set(false);
-                self.0.run_callbacks();
-            }
-        }
-
-        if self.busy.get() > 0 || self.in_callback.replace(true) {
-            return;
-        }
-        let _turn = Turn(self);
-        while let Some(owner) = self.callbacks.get() {
-            let (release, data) = (owner.release, owner.data);
-            self.callbacks.set(owner.next.take());
-            self.cells.remove(owner.erased());
-            // SAFETY: `Memory::on_release` promised that this call is sound once, and the region
-            // that used the memory is gone or returned.
-            unsafe { release(data) }
-        }
-    }
-
-    /// Releases every region, even of tensors that were forgotten, and gives up the tables. After
-    /// it the tables' bytes may be freed, and every operation fails for want of room.
-    ///
-    /// # Safety
-    ///
-    /// No tensor that exists now is used or dropped from now on, except by a release
-    /// callback, and no operation or callback is under way. Tensors that a callback makes do not outlive it.
-    pub unsafe fn shut_down(&self) {
-        // A callback may drop or make tensors, so the walk repeats until it finds no owner.
-        let regions = || self.cells.records().filter_map(Link::downcast::<Region>);
-        while self.cells.used() > 0 && regions().any(|region| region.owner.get().is_some()) {
-            for region in regions().filter(|region| region.owner.get().is_some()) {
-                self.end_loan(&region);
-                self.run_callbacks();
-            }
-        }
-        if self.cells.used() > 0 {
-            regions().for_each(|region| self.deallocate(&region));
-        }
-        self.cells.give_up();
-        self.entries.set(0);
-        self.graphs.forget_tracks();
     }
 }

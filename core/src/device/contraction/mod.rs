@@ -1,114 +1,21 @@
 //! Every sum of products, however it is spelt, as one matrix product inside a few loops.
 
-use core::fmt;
-use core::mem::{MaybeUninit, replace, swap};
+mod loops;
+mod nest;
+
+use core::mem::{replace, swap};
 use core::ptr::{null, null_mut};
+
+pub use loops::{Loop, Offsets};
 
 use super::{Kind, Operand, Task};
 use crate::meta::DType;
 use crate::pattern::{MAX_AXES, Pattern};
-
-/// A matrix product has three loops for its two axes.
-const MAX_LOOPS: usize = MAX_AXES + 1;
+use nest::{Nest, Role};
 
 /// The slots of a matrix's axes among padded dims.
 const ROW: usize = MAX_AXES - 2;
 const COLUMN: usize = MAX_AXES - 1;
-
-/// A loop of this length is long enough for a matrix product. Beyond it, short strides count more.
-const LONG_ENOUGH: usize = 16;
-
-/// A signed distance in each operand of a [`Contraction`], in elements.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Offsets {
-    /// In the output.
-    pub output: isize,
-    /// In the first factor.
-    pub a: isize,
-    /// In the second factor, or 0 without one.
-    pub b: isize,
-    /// In the addend, or 0 without one.
-    pub addend: isize,
-}
-
-impl Offsets {
-    /// These offsets, moved on by `count` times `step`.
-    #[inline]
-    #[must_use]
-    pub const fn advanced(self, count: isize, step: Self) -> Self {
-        Self {
-            output: self.output.wrapping_add(step.output.wrapping_mul(count)),
-            a: self.a.wrapping_add(step.a.wrapping_mul(count)),
-            b: self.b.wrapping_add(step.b.wrapping_mul(count)),
-            addend: self.addend.wrapping_add(step.addend.wrapping_mul(count)),
-        }
-    }
-}
-
-/// One loop of a [`Contraction`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Loop {
-    /// How many times it runs, which is at least once.
-    pub len: usize,
-    /// The stride of each operand, 0 where the operand does not vary along it.
-    pub step: Offsets,
-}
-
-impl Loop {
-    /// The loop that runs once.
-    pub const ONCE: Self = Self {
-        len: 1,
-        step: Offsets {
-            output: 0,
-            a: 0,
-            b: 0,
-            addend: 0,
-        },
-    };
-
-    /// The offsets that nested `loops`, innermost first, reach on their turn `index`.
-    #[inline]
-    pub fn offsets_at(loops: &[Self], mut index: usize) -> Offsets {
-        let mut offsets = Offsets::default();
-        for each in loops {
-            let len = each.len.max(1);
-            offsets = offsets.advanced((index % len) as isize, each.step);
-            index /= len;
-        }
-        offsets
-    }
-
-    /// The loop along one of the padded axes of the output, `a`, `b` and the addend.
-    #[inline(always)]
-    fn along(slot: usize, [output, a, b, addend]: &[&Pattern; 4]) -> Self {
-        let dim = |pattern: &Pattern| pattern.padded_dims()[slot];
-        Self {
-            len: dim(output).max(dim(a)).max(dim(b)),
-            step: Offsets {
-                output: output.padded_strides()[slot],
-                a: a.padded_strides()[slot],
-                b: b.padded_strides()[slot],
-                addend: addend.padded_strides()[slot],
-            },
-        }
-    }
-
-    /// Turns a loop that runs backwards round, and moves `start` to its far end.
-    #[inline(never)]
-    fn turn_forwards(&mut self, start: &mut Offsets) {
-        if self.order() < (0, 0, 0) {
-            *start = start.advanced((self.len - 1) as isize, self.step);
-            self.step = Offsets::default().advanced(-1, self.step);
-        }
-    }
-
-    /// Summed loops come first, and each sort by its rising stride.
-    fn order(&self) -> (isize, isize, isize) {
-        (self.step.output, self.step.a, self.step.b)
-    }
-}
 
 /// A task of [`Kind::AddTo`], [`Kind::AddProduct`] or [`Kind::MatMul`], reduced to
 ///
@@ -235,10 +142,7 @@ impl Contraction {
             rows: Loop::ONCE,
             columns: Loop::ONCE,
             depth: Loop::ONCE,
-            others: Nest {
-                loops: [const { MaybeUninit::uninit() }; MAX_LOOPS],
-                len: 0,
-            },
+            others: Nest::new(),
             output: null_mut(),
             a: null(),
             b: null(),
@@ -274,7 +178,7 @@ impl Contraction {
             new.turn_forwards(&mut start);
             self.others.insert(new);
         }
-        if self.others.len > 0 {
+        if !self.others.is_empty() {
             self.others.merge();
             self.others.take_best(Role::DEPTH, &mut self.depth);
             self.others.take_best(Role::ROWS, &mut self.rows);
@@ -340,113 +244,5 @@ impl Task<'_> {
     pub fn contraction(&self) -> Option<Contraction> {
         let mut contraction = Contraction::empty();
         contraction.fill(self).then_some(contraction)
-    }
-}
-
-/// How well a loop serves as a part of the matrix product, by which operands vary along it: 4 for
-/// the output, 2 for `a` and 1 for `b`.
-struct Role([u8; 8]);
-
-impl Role {
-    /// A sum over one factor alone is no matrix product, however long it is.
-    const DEPTH: &Self = &Self([0, 1, 1, LONG_ENOUGH as u8, 0, 0, 0, 0]);
-    const ROWS: &Self = &Self([0, 0, 0, 0, 0, 0, 1, 0]);
-    const COLUMNS: &Self = &Self([0, 0, 0, 0, 0, 1, 0, 0]);
-
-    fn score(&self, Loop { len, step }: &Loop) -> usize {
-        let bit = |stride: isize| usize::from(stride != 0);
-        let varying = 4 * bit(step.output) + 2 * bit(step.a) + bit(step.b);
-        usize::from(self.0[varying]) * LONG_ENOUGH.min(*len)
-    }
-}
-
-/// Loops in [`Loop::order`].
-#[derive(Clone, Copy)]
-struct Nest {
-    /// The first `len` are initialised. Firmware cannot afford to clear the others.
-    loops: [MaybeUninit<Loop>; MAX_LOOPS],
-    len: usize,
-}
-
-impl Nest {
-    #[inline(always)]
-    fn as_slice(&self) -> &[Loop] {
-        // SAFETY: `len` counts the initialised loops.
-        unsafe { self.loops.get_unchecked(..self.len).assume_init_ref() }
-    }
-
-    #[inline(always)]
-    fn as_mut_slice(&mut self) -> &mut [Loop] {
-        // SAFETY: as above.
-        unsafe { self.loops.get_unchecked_mut(..self.len).assume_init_mut() }
-    }
-
-    /// The summed loops, and the kept ones.
-    #[inline]
-    fn split(&self) -> (&[Loop], &[Loop]) {
-        let loops = self.as_slice();
-        let summed = loops.iter().take_while(|each| each.step.output == 0);
-        loops.split_at_checked(summed.count()).unwrap_or_default()
-    }
-
-    /// Leaves out a loop that runs once.
-    #[inline(never)]
-    fn insert(&mut self, mut new: Loop) {
-        if new.len == 1 {
-            return;
-        }
-        for each in self.as_mut_slice() {
-            if new.order() < each.order() {
-                (*each, new) = (new, *each);
-            }
-        }
-        if let Some(free) = self.loops.get_mut(self.len) {
-            free.write(new);
-            self.len += 1;
-        }
-    }
-
-    #[inline(never)]
-    fn remove(&mut self, mut place: usize) {
-        while let Some([this, next, ..]) = self.as_mut_slice().get_mut(place..) {
-            *this = *next;
-            place += 1;
-        }
-        self.len = self.len.saturating_sub(1);
-    }
-
-    /// Since axes nest, two loops that can merge are neighbours.
-    #[inline(always)]
-    fn merge(&mut self) {
-        let mut place = 0;
-        while let Some([inner, outer, ..]) = self.as_mut_slice().get_mut(place..) {
-            if outer.step == Offsets::default().advanced(inner.len as isize, inner.step) {
-                inner.len *= outer.len;
-                self.remove(place + 1);
-            } else {
-                place += 1;
-            }
-        }
-    }
-
-    /// Moves the innermost of the loops that serve best, if any serves, to `taken`.
-    #[inline(never)]
-    fn take_best(&mut self, role: &Role, taken: &mut Loop) {
-        let (mut best, mut best_score) = (0, 0);
-        for (place, each) in self.as_slice().iter().enumerate() {
-            let score = role.score(each);
-            if score > best_score {
-                (best, best_score, *taken) = (place, score, *each);
-            }
-        }
-        if best_score > 0 {
-            self.remove(best);
-        }
-    }
-}
-
-impl fmt::Debug for Nest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.as_slice().fmt(f)
     }
 }
