@@ -48,6 +48,23 @@ pub fn finish(result: Result) -> ! {
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    print("panic\n");
+    abort("panic\n")
+}
+
+// The run-time crates would spin for ever.
+#[cfg(target_arch = "arm")]
+#[cortex_m_rt::exception(trampoline = false)]
+unsafe fn HardFault() -> ! {
+    abort("fault\n")
+}
+
+#[cfg(target_arch = "riscv32")]
+#[unsafe(export_name = "ExceptionHandler")]
+extern "C" fn exception(_: &riscv_rt::TrapFrame) -> ! {
+    abort("fault\n")
+}
+
+fn abort(why: &str) -> ! {
+    print(why);
     exit(101)
 }
