@@ -178,7 +178,8 @@ fn clips_all_or_none(clip: fn(&Model<'_>) -> Result) -> Result {
     survives_every_shortage(|memory, shortage| {
         let (model, _) = model_and_tape(memory.0)?;
         let gradients = [0, 1, 3, 4].map(|place| model[place].grad().unwrap());
-        let _saved = gradients[3].mul(&model[4])?;
+        let factor = memory.0.ones([])?.require_grad()?;
+        let _saved = gradients.each_ref().map(|it| it.mul(&factor).unwrap());
         let (before, clip) = (snapshot(&gradients), || clip(&model));
         let outcome = short_of(shortage, memory, clip)?;
         if outcome.is_err() {

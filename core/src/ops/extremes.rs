@@ -2,7 +2,6 @@
 
 use super::lanes::{Axes, on_any, wide};
 use crate::device::Lane;
-use crate::error::named;
 use crate::kernels::lane::reduce;
 use crate::{Backprop, DType, Operation, Result, Saves, Tensor, error};
 
@@ -56,23 +55,23 @@ impl Tensor<'_> {
     /// ```
     #[doc(alias = "amax")]
     pub fn max(&self, axes: impl AsRef<[isize]>, keep: bool) -> Result<Self> {
-        self.select_over(&MAX, axes.as_ref(), keep, self.dtype())
+        self.reduce_over(&MAX, axes.as_ref(), keep, 0.0, self.dtype())
     }
 
     /// As [`max`](Self::max), for the least element.
     #[doc(alias = "amin")]
     pub fn min(&self, axes: impl AsRef<[isize]>, keep: bool) -> Result<Self> {
-        self.select_over(&MIN, axes.as_ref(), keep, self.dtype())
+        self.reduce_over(&MIN, axes.as_ref(), keep, 0.0, self.dtype())
     }
 
     /// The greatest of all elements, with no axes.
     pub fn max_all(&self) -> Result<Self> {
-        self.select_over(&MAX_ALL, &[], false, self.dtype())
+        self.reduce_over(&MAX_ALL, &[], false, 0.0, self.dtype())
     }
 
     /// The least of all elements, with no axes.
     pub fn min_all(&self) -> Result<Self> {
-        self.select_over(&MIN_ALL, &[], false, self.dtype())
+        self.reduce_over(&MIN_ALL, &[], false, 0.0, self.dtype())
     }
 
     /// The position along `axis` of the first NaN, or else of the first greatest element. The
@@ -88,12 +87,12 @@ impl Tensor<'_> {
 
     /// Whether some element over `axes` is not zero. They stay with dim 1 if `keep` is set.
     pub fn any(&self, axes: impl AsRef<[isize]>, keep: bool) -> Result<Self> {
-        self.select_over(&ANY, axes.as_ref(), keep, DType::Bool)
+        self.reduce_over(&ANY, axes.as_ref(), keep, 0.0, DType::Bool)
     }
 
     /// Whether no element over `axes` is zero. They stay with dim 1 if `keep` is set.
     pub fn all(&self, axes: impl AsRef<[isize]>, keep: bool) -> Result<Self> {
-        self.select_over(&ALL, axes.as_ref(), keep, DType::Bool)
+        self.reduce_over(&ALL, axes.as_ref(), keep, 0.0, DType::Bool)
     }
 
     fn position_along(
@@ -114,26 +113,6 @@ impl Tensor<'_> {
             );
             return Err(error.during(&operation.routine.name));
         }
-        self.select_over(operation, &[axis], keep, DType::I32)
-    }
-
-    fn select_over(
-        &self,
-        operation: &'static Operation,
-        axes: &[isize],
-        keep: bool,
-        dtype: DType,
-    ) -> Result<Self> {
-        named(&operation.routine.name, || {
-            let axes = Axes::of(self, axes)?;
-            axes.reduce(
-                &operation
-                    .call(&[self])
-                    .params(axes.params(0.0))
-                    .dtype(dtype),
-                self,
-                keep,
-            )
-        })
+        self.reduce_over(operation, &[axis], keep, 0.0, DType::I32)
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::context::Accepts;
 use crate::device::{Kind, Lane, Lanes, Params, Task};
+use crate::error::named;
 use crate::pattern::{MAX_AXES, Pattern};
 use crate::primitives::Weights;
 use crate::{Backprop, Call, DType, Operation, Result, Tensor, error};
@@ -131,6 +132,24 @@ impl Axes {
             .call(inputs)
             .params(self.params(number))
             .run(&x.to_contiguous())
+    }
+}
+
+impl Tensor<'_> {
+    /// Runs a reduction of this tensor alone, with `number` as scalar 0, into a result of `dtype`.
+    pub(super) fn reduce_over(
+        &self,
+        operation: &'static Operation,
+        axes: &[isize],
+        keep: bool,
+        number: f64,
+        dtype: DType,
+    ) -> Result<Self> {
+        named(&operation.routine.name, || {
+            let (axes, inputs) = (Axes::of(self, axes)?, [self]);
+            let call = operation.call(&inputs).params(axes.params(number));
+            axes.reduce(&call.dtype(dtype), self, keep)
+        })
     }
 }
 

@@ -81,13 +81,6 @@ impl Tensor<'_> {
 
     /// `ln Σ exp(x)` over `axes`, without overflow. They stay with dim 1 if `keep` is set.
     pub fn logsumexp(&self, axes: impl AsRef<[isize]>, keep: bool) -> Result<Self> {
-        named(&"logsumexp", || {
-            let axes = Axes::of(self, axes.as_ref())?;
-            axes.reduce(
-                &LOGSUMEXP.call(&[self]).params(axes.params(0.0)),
-                self,
-                keep,
-            )
-        })
+        self.reduce_over(&LOGSUMEXP, axes.as_ref(), keep, 0.0, self.dtype())
     }
 }

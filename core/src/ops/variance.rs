@@ -2,7 +2,6 @@
 
 use super::lanes::{Axes, on_floats};
 use crate::device::Lane;
-use crate::error::named;
 use crate::kernels::lane::moments;
 use crate::{Backprop, Operation, Result, Saves, Tensor};
 
@@ -56,30 +55,11 @@ impl Tensor<'_> {
     /// # Ok::<(), demitasse::Error>(())
     /// ```
     pub fn var(&self, axes: impl AsRef<[isize]>, keep: bool, correction: usize) -> Result<Self> {
-        self.spread(&VAR, axes.as_ref(), keep, correction)
+        self.reduce_over(&VAR, axes.as_ref(), keep, correction as f64, self.dtype())
     }
 
     /// The square root of [`var`](Self::var).
     pub fn std(&self, axes: impl AsRef<[isize]>, keep: bool, correction: usize) -> Result<Self> {
-        self.spread(&STD, axes.as_ref(), keep, correction)
-    }
-
-    fn spread(
-        &self,
-        operation: &'static Operation,
-        axes: &[isize],
-        keep: bool,
-        correction: usize,
-    ) -> Result<Self> {
-        named(&operation.routine.name, || {
-            let axes = Axes::of(self, axes)?;
-            axes.reduce(
-                &operation
-                    .call(&[self])
-                    .params(axes.params(correction as f64)),
-                self,
-                keep,
-            )
-        })
+        self.reduce_over(&STD, axes.as_ref(), keep, correction as f64, self.dtype())
     }
 }

@@ -31,6 +31,13 @@ impl Untyped {
 
 impl<'c> Context<'c> {
     /// A tensor on the default device with a copy of `data`, which is in C order.
+    ///
+    /// ```
+    /// # let ctx = demitasse::context();
+    /// let x = ctx.from_slice(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3])?;
+    /// assert_eq!(x.get::<f32>([1, 0])?, 4.0);
+    /// # Ok::<(), demitasse::Error>(())
+    /// ```
     pub fn from_slice<T: Element>(
         &'c self,
         data: &[T],

@@ -115,6 +115,15 @@ impl<'c> Tensor<'c> {
     }
 
     /// As [`view`](Self::view), but a copy where no view exists.
+    ///
+    /// ```
+    /// # let ctx = demitasse::context();
+    /// let x = ctx.from_slice(&[1, 2, 3, 4, 5, 6], [2, 3])?;
+    /// assert!(x.reshape([3, 2])?.same_base(&x));
+    /// assert!(x.t()?.view([6]).is_err());
+    /// assert_eq!(x.t()?.reshape([6])?.to_array::<i32, 6>()?, [1, 4, 2, 5, 3, 6]);
+    /// # Ok::<(), demitasse::Error>(())
+    /// ```
     pub fn reshape(&self, dims: impl AsRef<[usize]>) -> Result<Self> {
         self.reshaped(dims.as_ref())
             .map_err(|error| error.during(&"reshape"))

@@ -6,6 +6,19 @@ use demitasse_core::{DType, Result, Tensor, error};
 ///
 /// In a bool mask, true hides a key. A float mask is added to the scores. A query that is left with
 /// no key gets weights of zero, not NaN.
+///
+/// ```
+/// # let ctx = demitasse::context();
+/// use demitasse::Rng;
+/// use demitasse::nn::{Mask, MultiheadAttention};
+///
+/// let attention = MultiheadAttention::new(ctx, 4, 1, &mut Rng::new(0))?;
+/// let (x, is_padding) = (ctx.ones([2, 4])?, ctx.from_slice(&[false, true], [2])?);
+/// let mask = Mask::CAUSAL.key_padding(&is_padding);
+/// let (_, weights) = attention.forward_with_weights(&x, &x, &x, mask)?;
+/// assert_eq!(weights.to_array::<f32, 4>()?, [1.0, 0.0, 1.0, 0.0]);
+/// # Ok::<(), demitasse::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mask<'a, 'c> {
     is_causal: bool,

@@ -10,6 +10,17 @@ use crate::Module;
 /// the norm that they had. It scales all of them or none.
 ///
 /// As in PyTorch, a NaN or an infinity spreads to the result: test the norm, and skip such a step.
+///
+/// ```
+/// # let ctx = demitasse::context();
+/// use demitasse::nn::optim::clip_grad_norm;
+///
+/// let w = ctx.zeros([2])?.require_grad()?;
+/// w.set_grad(&ctx.from_slice(&[3.0f32, 4.0], [2])?)?;
+/// assert_eq!(clip_grad_norm(&w, 1.0)?, 5.0);
+/// assert!((w.grad()?.get::<f32>([0])? - 0.6).abs() < 1e-6);
+/// # Ok::<(), demitasse::Error>(())
+/// ```
 #[doc(alias = "clip_grad_norm_")]
 pub fn clip_grad_norm<'c>(model: &(impl Module<'c> + ?Sized), max_norm: f64) -> Result<f64> {
     let clip = |model: &Parameters<'_, 'c>| {
