@@ -6,7 +6,7 @@ use demitasse_core::device::{Kind, Lane, Map, Operand, Task};
 use crate::Cpu;
 use crate::elementwise::loops;
 use crate::engine::Engine;
-use crate::leaf::{Fold, Leaves, Tables, TaskLeaf};
+use crate::leaf::{Fold, LIGHT, Leaves, Tables, TaskLeaf};
 use crate::matrix::Matrix;
 use crate::nest::{Loop, Nest, Places};
 use crate::product::Product;
@@ -76,6 +76,9 @@ fn short_len(task: &Task<'_>) -> Option<usize> {
 fn run_any(cpu: &Cpu, tables: &Tables, task: &Task<'_>) -> Option<()> {
     let dtype = match task.kind() {
         Kind::Lane(Lane::ArgMax | Lane::ArgMin) => task.inputs()[0].dtype(),
+        Kind::Map(Map::Eq | Map::Ne | Map::Lt | Map::Le | Map::Gt | Map::Ge) => {
+            task.inputs()[0].dtype()
+        }
         _ => task.output().dtype(),
     };
     // Eight-byte integers are copied as the bits of doubles, and everything else as singles.
@@ -98,6 +101,7 @@ fn run_any(cpu: &Cpu, tables: &Tables, task: &Task<'_>) -> Option<()> {
 impl<T: Float> Engine<'_, T> {
     #[inline]
     fn run(&self, dtype: DType) -> Option<()> {
+        let gives_bools = self.task.output().dtype() == DType::Bool;
         match self.task.kind() {
             Kind::Copy => self.copy(),
             Kind::Index(index) => self.index(index),
@@ -111,7 +115,11 @@ impl<T: Float> Engine<'_, T> {
             },
             Kind::Lane(lane) => self.lane(lane),
             Kind::Window(window) => self.window(window),
-            _ => self.map(elementwise(self.leaves, self.task)?),
+            // The portable kernels are quicker to start.
+            Kind::Map(_) if gives_bools && short_len(self.task).is_some() => None,
+            Kind::Map(map) if gives_bools => self.map((self.leaves.comparison)(map)?, LIGHT),
+            _ => elementwise(self.leaves, self.task)
+                .and_then(|leaf| self.map(leaf.matrix, leaf.cost)),
         }
     }
 
@@ -131,7 +139,7 @@ impl<T: Float> Engine<'_, T> {
         let scaled = |factors: usize| &self.leaves.blend.scaled[factors - 1][usize::from(reads_c)];
         let fits = |input: &Operand<'_>| task.output().pattern().dims_geq(input.pattern());
         if task.kind() != Kind::MatMul && task.inputs().iter().all(fits) {
-            return self.map(scaled(factors));
+            return self.map(scaled(factors).matrix, scaled(factors).cost);
         }
         let contraction = task.contraction()?;
         let starts = [

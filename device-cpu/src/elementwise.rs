@@ -5,7 +5,7 @@ use demitasse_core::pattern::{Joint, Pattern};
 
 use crate::crew::{Crew, RANGES};
 use crate::engine::Engine;
-use crate::leaf::{LIGHT, MapLeaf, Shape, TaskLeaf};
+use crate::leaf::{LIGHT, MapLeaf, Shape};
 use crate::matrix::Matrix;
 use crate::nest::{Loop, Nest, OPERANDS, Places, divide};
 use crate::split::Split;
@@ -30,21 +30,12 @@ pub(crate) fn loops(output: &Operand<'_>, inputs: &[Operand<'_>]) -> Option<(Nes
 
 impl<T: Float> Engine<'_, T> {
     /// Runs a leaf on the task's inputs. Scalar 0 stands for any further ones that the leaf takes.
-    pub(crate) fn map(&self, leaf: &TaskLeaf<T>) -> Option<()> {
+    pub(crate) fn map(&self, leaf: MapLeaf<T>, cost: usize) -> Option<()> {
         let (task, mut scalars) = (self.task, self.scalars());
         let (nest, mut places) = loops(task.output(), task.inputs())?;
         places.0[1 + task.inputs().len()..].fill(Matrix::new(scalars.as_mut_ptr(), [0, 0]));
         // SAFETY: these are the task's own loops, in which the scalar does not move.
-        unsafe {
-            self.map_nest(
-                leaf.matrix,
-                leaf.cost,
-                self.scalars(),
-                nest,
-                places,
-                OPERANDS - 1,
-            )
-        };
+        unsafe { self.map_nest(leaf, cost, self.scalars(), nest, places, OPERANDS - 1) };
         Some(())
     }
 

@@ -9,7 +9,7 @@ use demitasse_core::pattern::{Joint, Pattern};
 use crate::crew::Crew;
 use crate::elementwise::{each_matrix, loops};
 use crate::engine::Engine;
-use crate::leaf::{LIGHT, Shape};
+use crate::leaf::{LIGHT, Shape, prefetch};
 use crate::matrix::Matrix;
 use crate::nest::{Nest, Places};
 use crate::vector::Float;
@@ -80,6 +80,8 @@ impl Lookup {
     ) {
         /// The least values that repay a call of a leaf.
         const ROW: usize = 16;
+        /// The most bytes of the next partners that are prefetched.
+        const AHEAD: usize = 1024;
         let stride = self.stride;
         let visit = |&[values, index, table, _]: &[Matrix; 4], shape: Shape| {
             for row in 0..shape.rows {
@@ -90,6 +92,12 @@ impl Lookup {
                     place.into() as isize * stride
                 };
                 if index.strides[1] == 0 && table.strides[1] != 0 && shape.columns >= ROW {
+                    if row + 1 < shape.rows {
+                        // SAFETY: this is the first element of the index's next row.
+                        let next = unsafe { *index.at(1, 0).start.cast::<I>() }.into() as isize;
+                        let bytes = AHEAD.min(shape.columns * size_of::<E>());
+                        prefetch(table.at(1, 0).offset(next * stride).start, bytes, 0);
+                    }
                     rows(
                         values,
                         table.offset(distance(0)),

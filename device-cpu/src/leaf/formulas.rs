@@ -212,6 +212,21 @@ pub(super) const fn maps<V: Vector>() -> Maps<V::Scalar> {
     }
 }
 
+pub(super) fn comparison<V: Vector>(map: Map) -> Option<MapLeaf<V::Scalar>> {
+    macro_rules! truth {
+        ($($formula:tt)*) => { |mapping| run!(matrix(mapping, 0), Pair<V>, $($formula)*) };
+    }
+    Some(match map {
+        Map::Eq => truth!(|a, b| Pair::select(a.equal(b), Pair::one(), Pair::zero())),
+        Map::Ne => truth!(|a, b| Pair::select(a.equal(b), Pair::zero(), Pair::one())),
+        Map::Lt => truth!(|a, b| Pair::select(a.less(b), Pair::one(), Pair::zero())),
+        Map::Le => truth!(|a, b| Pair::select(a.less_or_equal(b), Pair::one(), Pair::zero())),
+        Map::Gt => truth!(|a, b| Pair::select(b.less(a), Pair::one(), Pair::zero())),
+        Map::Ge => truth!(|a, b| Pair::select(b.less_or_equal(a), Pair::one(), Pair::zero())),
+        _ => return None,
+    })
+}
+
 #[cfg_attr(optimized, inline(always))]
 fn sign<V: Vector>(x: V) -> V {
     V::select(V::zero().less(x.abs()), V::one() | x.sign_bit(), V::zero())

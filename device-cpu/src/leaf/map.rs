@@ -147,6 +147,12 @@ pub(super) unsafe fn matrix<V: Vector, const N: usize>(
     let prefetched = if ahead > 0 { size_of::<V>() } else { 0 };
     let (size, columns) = (size_of::<V::Scalar>(), shape.columns);
     let is_large = shape.rows * columns * size >= 2 * PAGE;
+    // Formulas of more inputs end a lane's work, and find them in the cache.
+    let of_inputs = if ahead == FAR && N <= 4 {
+        prefetched
+    } else {
+        0
+    };
     // Where that is no use it prefetches what it is about to read, which spares the loop a branch.
     let distance = |rows: Rows<V::Scalar>| match rows.step {
         1 if is_large && (shape.rows == 1 || rows.stride == columns as isize) => ahead as isize,
@@ -162,13 +168,8 @@ pub(super) unsafe fn matrix<V: Vector, const N: usize>(
             reader.start_row(row);
             let to = output.row(row);
             each_vector!(V, shape.columns, |at, lanes| {
-                // Formulas of more inputs end a lane's work, and find them in the cache.
                 for (i, &distance) in distances.iter().enumerate() {
-                    prefetch(
-                        reader.from[i],
-                        if N <= 4 { prefetched } else { 0 },
-                        distance,
-                    );
+                    prefetch(reader.from[i], of_inputs, distance);
                 }
                 prefetch(to.add(at), prefetched, output_distance);
                 f(reader.next(lanes), scalars).store_some(to.add(at), lanes);

@@ -43,6 +43,7 @@ mod pool;
 pub(crate) mod tile;
 
 use demitasse_core::DType;
+use demitasse_core::device::Map;
 
 pub(crate) use fold::{Fold, FoldLeaf, Folding};
 pub(crate) use formulas::{Blend, LIGHT, LaneMaps, Maps, TaskLeaf};
@@ -59,16 +60,17 @@ pub(crate) const LINE: usize = 64;
 /// next one themselves.
 const PAGE: usize = 4096;
 
-/// How far ahead a loop prefetches if it waits for memory. A whole page would make the lines compete
-/// for the cache's sets with those in use.
-const NEAR: usize = PAGE / 2 + LINE;
+/// How far ahead a loop that waits for memory prefetches its output. Its inputs come faster if they
+/// are left to the processor.
+const NEAR: usize = PAGE / 4;
 
-/// The same if it computes long enough to fetch the next strip of lanes meanwhile.
+/// How far ahead a loop prefetches if it computes long enough to fetch the next strip of lanes
+/// meanwhile.
 const FAR: usize = 4 * PAGE;
 
 /// Asks for the lines that lie `ahead` bytes after `bytes` bytes. The addresses need not be valid.
 #[inline(always)]
-fn prefetch<T>(start: *const T, bytes: usize, ahead: isize) {
+pub(crate) fn prefetch<T>(start: *const T, bytes: usize, ahead: isize) {
     for line in 0..bytes.div_ceil(LINE) {
         let address = start
             .cast::<i8>()
@@ -173,6 +175,8 @@ pub(crate) struct Leaves<T> {
     /// The fewest rows and columns that `transpose` takes.
     pub(crate) square: usize,
     pub(crate) maps: Maps<T>,
+    /// Leaves that give 1 or 0.
+    pub(crate) comparison: fn(Map) -> Option<MapLeaf<T>>,
     pub(crate) lane: LaneMaps<T>,
     pub(crate) pool: Pools<T>,
     pub(crate) blend: Blend<T>,
@@ -185,6 +189,7 @@ pub(crate) struct Leaves<T> {
     pub(crate) pack: unsafe fn(*mut T, Rows<T>, Shape),
     pub(crate) transpose: unsafe fn(Rows<T>, Rows<T>, Shape),
     pub(crate) cast: unsafe fn(DType, *mut T, *const u8, usize),
+    pub(crate) to_bool: unsafe fn(*mut bool, *const T, usize),
     pub(crate) widen: unsafe fn(DType, *mut f32, *const u16, usize),
     pub(crate) narrow: unsafe fn(DType, *mut u16, *const f32, usize),
 }
@@ -210,6 +215,7 @@ const fn leaves<V: Vector, Single: HalfVector>() -> Leaves<V::Scalar> {
         tile_width: V::TILE_VECTORS * V::LANES,
         square: V::SQUARE,
         maps: formulas::maps::<V>(),
+        comparison: formulas::comparison::<V>,
         lane: formulas::lane_maps::<V>(),
         pool: pool::leaves::<V>(),
         blend: formulas::blend::<V>(),
@@ -221,6 +227,7 @@ const fn leaves<V: Vector, Single: HalfVector>() -> Leaves<V::Scalar> {
         pack: moves::pack::<V>,
         transpose: moves::transpose::<V>,
         cast: moves::cast::<V>,
+        to_bool: moves::to_bool::<V>,
         widen: moves::widen::<Single>,
         narrow: moves::narrow::<Single>,
     }

@@ -2,8 +2,8 @@
 
 use demitasse_core::{DType, Element};
 
-use super::{NEAR, Rows, Shape, prefetch};
-use crate::vector::{HalfVector, MOST_LANES, Vector};
+use super::{PAGE, Rows, Shape, prefetch};
+use crate::vector::{Float, HalfVector, MOST_LANES, Vector};
 
 /// Copies dense rows into panels as wide as a tile, each of which holds its rows one after another.
 ///
@@ -108,6 +108,20 @@ pub(super) unsafe fn cast<V: Vector>(
     )
 }
 
+/// Converts a run to whether each element is not zero.
+///
+/// # Safety
+///
+/// As for [`widen`].
+pub(super) unsafe fn to_bool<V: Vector>(to: *mut bool, from: *const V::Scalar, len: usize) {
+    vectorized!(
+        V,
+        for i in 0..len {
+            to.add(i).write(*from.add(i) != V::Scalar::ZERO);
+        }
+    )
+}
+
 /// Converts a run of f16 or bf16 to f32.
 ///
 /// # Safety
@@ -121,7 +135,7 @@ pub(super) unsafe fn widen<V: HalfVector>(
 ) {
     vectorized!(V, {
         // Runs are mostly pieces of a longer one.
-        prefetch(from, NEAR.min(2 * len), NEAR as isize);
+        prefetch(from, (2 * len).min(PAGE / 2), PAGE as isize / 2);
         if dtype == DType::BF16 {
             // The compiler vectorises this, and the like loop below.
             for i in 0..len {
@@ -155,7 +169,7 @@ pub(super) unsafe fn narrow<V: HalfVector>(
     len: usize,
 ) {
     vectorized!(V, {
-        prefetch(to, NEAR.min(2 * len), NEAR as isize);
+        prefetch(to, (2 * len).min(PAGE / 2), PAGE as isize / 2);
         if dtype == DType::BF16 {
             for i in 0..len {
                 let (value, quiet) = (*from.add(i), 1 << 22);

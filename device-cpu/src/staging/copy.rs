@@ -11,8 +11,8 @@ use crate::split::Split;
 use crate::vector::Float;
 
 impl<T: Float> Leaves<T> {
-    /// Copies a matrix to one of the same dtype, between f32 and a 16-bit float, or to `T` from any
-    /// dtype but those.
+    /// Copies a matrix to one of the same dtype, between f32 and a 16-bit float, to `T` from any
+    /// dtype but those, or from `T` to bool.
     ///
     /// # Safety
     ///
@@ -124,6 +124,7 @@ impl<T: Float> Leaves<T> {
                     (DType::F16 | DType::BF16, _) => {
                         (self.narrow)(to.dtype, output.cast(), input.cast(), shape.columns)
                     }
+                    (DType::Bool, _) => (self.to_bool)(output.cast(), input.cast(), shape.columns),
                     (_, DType::F16 | DType::BF16) => {
                         (self.widen)(from.dtype, output.cast(), input.cast(), shape.columns)
                     }

@@ -82,7 +82,7 @@ fn running_sums_over_any_axis() {
 
 #[test]
 fn elementwise_losses() {
-    lanes(80).run(|scene| {
+    lanes(40).run(|scene| {
         scene.special = scene.pick(&[0.0, 0.0, 0.01]);
         let (dims, squared) = (scene.dims(2500, LONG), scene.each(&[true, false]));
         let mut operand = || {

@@ -89,6 +89,15 @@ fn arithmetic_has_the_same_bits() {
 }
 
 #[test]
+fn comparisons_agree() {
+    macro_rules! three_ways {
+        ($($name:ident),*) => { &[$(|a, b| a.round()?.$name(&b.round()?), |a, b| a.$name(b), |x, _| x.$name(0.5)),*] };
+    }
+    const COMPARISONS: &[Operation] = three_ways!(eq, ne, lt, le, gt, ge);
+    maps(FLOATS.len() * COMPARISONS.len(), 0.0).run(|scene| forward(scene, COMPARISONS));
+}
+
+#[test]
 fn elementary_functions_agree() {
     Comparison {
         sums: false,
