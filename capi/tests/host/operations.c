@@ -148,8 +148,9 @@ static void along_axes(void) {
     HOLDS(NEW(all, x, AXES(1), false), 0, 1);
     HOLDS(NEW(var, x, AXES(1), false, 1), 8, 2);
     HOLDS(NEW(std, x, AXES(1), false, 0), 2, 1);
-    HOLDS(NEW(argmax, x, 1), 1, 0);
-    HOLDS(NEW(argmin, x, 1), 0, 1);
+    HOLDS(NEW(argmax, x, 1, false), 1, 0);
+    HOLDS(NEW(argmin, x, 1, false), 0, 1);
+    HOLDS(NEW(squeeze, NEW(argmax, x, 1, true), 1), 1, 0);
     HOLDS(NEW(cumsum, x, 0), 0, 4, 3, 5);
     dmt_tensor odds = F32(DIMS(2), VALUES(0, log(3))), one = I32(DIMS(1), VALUES(1));
     HOLDS(NEW(softmax, odds, 0), 0.25, 0.75);
@@ -170,11 +171,13 @@ static void layers(void) {
     HOLDS(NEW(linear, x, w, DMT_NONE), 31, 3, 26, 2);
     HOLDS(NEW(linear, x, w, bias), 131, 203, 126, 202);
     HOLDS(NEW(embedding, x, I32(DIMS(1), VALUES(1))), 6, 2);
-    HOLDS(NEW(layer_norm, x, scale, bias, 0), 99, 202, 101, 198);
+    HOLDS(NEW(layer_norm, x, DIMS(2), scale, bias, 0), 99, 202, 101, 198);
+    HOLDS(NEW(layer_norm, x, DIMS(2), DMT_NONE, DMT_NONE, 0), -1, 1, 1, -1);
     dmt_tensor mean = NEW(zeros, DMT_F32, DIMS(2)), var = NEW(zeros, DMT_F32, DIMS(2));
-    HOLDS(NEW(batch_norm_train, x, scale, bias, mean, var, 0.5, 0), 99, 202, 101, 198);
+    HOLDS(NEW(batch_norm_train, x, mean, var, scale, bias, 0.5, 0), 99, 202, 101, 198);
     HOLDS(mean, 1.75, 1.25);
-    HOLDS(NEW(batch_norm_eval, x, scale, bias, mean, var, 0), 99.7, 207, 101.7, 203);
+    HOLDS(NEW(batch_norm_eval, x, mean, var, scale, bias, 0), 99.7, 207, 101.7, 203);
+    HOLDS(NEW(batch_norm_eval, x, mean, var, DMT_NONE, DMT_NONE, 0), -0.3, 3.5, 1.7, 1.5);
     HOLDS(NEW(mse_loss, x, w), (49 + 36 + 1) / 4.0);
     HOLDS(NEW(cross_entropy, x, I32(DIMS(2), VALUES(0, 0))), (log1p(exp(2)) + log1p(exp(-4))) / 2);
     HOLDS(NEW(bce_with_logits, scale, NEW(zeros, DMT_F32, DIMS(2))), (log1p(exp(1)) + log1p(exp(2))) / 2);
