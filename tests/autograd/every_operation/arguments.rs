@@ -36,7 +36,7 @@ fn any_arguments_give_a_result_or_a_named_error() {
     for device in [&Portable as &dyn Device, &Cpu::new()] {
         let mut bytes = vec![0; 8 << 20];
         let storage = Guarded::new(Arena::new(&mut bytes));
-        sweep((device, &storage), (Sort::Wild, 12), run_and_differentiate);
+        sweep((device, &storage), (Sort::Wild, 12), &run_and_differentiate);
         storage.check().unwrap();
     }
 }
@@ -44,5 +44,5 @@ fn any_arguments_give_a_result_or_a_named_error() {
 #[test]
 fn no_size_overflows() {
     let dry = DryRun::new();
-    sweep((&dry, &dry), (Sort::Huge, 30), run_and_differentiate);
+    sweep((&dry, &dry), (Sort::Huge, 30), &run_and_differentiate);
 }

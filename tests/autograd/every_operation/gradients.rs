@@ -6,17 +6,14 @@ use demitasse::prelude::*;
 
 use super::calls::{Effect, OPERANDS};
 use super::trial::{Seen, each, gradients, loss, numbers, with};
-use super::{Sort, guarded_sweep};
+use super::{Sort, holds};
 
 #[test]
 fn two_orders_match_finite_differences() {
-    guarded_sweep(&Portable, (Sort::Tame, 2), |trial| {
-        let [a, b, c, index, mask] = &trial.tensors;
-        if !trial.is_worthwhile() || a.same_base(b) {
-            return Ok(false);
-        }
+    holds(&Portable, (Sort::Tame, 2), |trial| {
+        let [a, b, c, index, mask] = &each(&trial.tensors, Tensor::detach)?;
         if !trial.run(&trial.tensors)?.dtype().is_float() {
-            return Ok(true);
+            return Ok(());
         }
         let call = |[a, b, c]: &[_; 3]| trial.run(&[a, b, c, index, mask].map(Tensor::clone));
         let slopes = |leaves: &[_; 3]| {
@@ -26,16 +23,13 @@ fn two_orders_match_finite_differences() {
         };
         let check = Gradcheck::new().tolerance(1e-5);
         check.run(call, [a, b, c])?;
-        check.run(slopes, [a, b, c]).map(|()| true)
+        check.run(slopes, [a, b, c])
     });
 }
 
 #[test]
 fn a_second_pass_adds_to_the_first_whichever_operands_are_tracked() {
-    guarded_sweep(&Portable, (Sort::Tame, 1), |trial| {
-        if !trial.is_worthwhile() {
-            return Ok(false);
-        }
+    holds(&Portable, (Sort::Tame, 1), |trial| {
         let leaves = trial.leaves()?;
         let total = loss(&trial.run(&leaves)?)?;
         let slopes = gradients(Backward::of(&total).create_graph(true), &leaves)?;
@@ -50,16 +44,13 @@ fn a_second_pass_adds_to_the_first_whichever_operands_are_tracked() {
             }
             trial.assert_close(&numbers(&leaf.grad()?), &numbers(&slope.mul(4)?));
         }
-        Ok(true)
+        Ok(())
     });
 }
 
 #[test]
 fn a_gradient_from_a_younger_graph_has_derivatives_in_an_older() {
-    guarded_sweep(&Portable, (Sort::Tame, 1), |trial| {
-        if !trial.is_worthwhile() {
-            return Ok(false);
-        }
+    holds(&Portable, (Sort::Tame, 1), |trial| {
         let leaves = trial.leaves()?;
         let total = loss(&trial.run(&leaves)?)?;
         for first in 0..OPERANDS {
@@ -77,16 +68,13 @@ fn a_gradient_from_a_younger_graph_has_derivatives_in_an_older() {
                 trial.assert_close(&numbers(&got), &numbers(want));
             }
         }
-        Ok(true)
+        Ok(())
     });
 }
 
 #[test]
 fn overwriting_the_operands_and_the_result_changes_no_derivative() {
-    guarded_sweep(&Portable, (Sort::Tame, 1), |trial| {
-        if !trial.is_worthwhile() {
-            return Ok(false);
-        }
+    holds(&Portable, (Sort::Tame, 1), |trial| {
         let leaves = trial.leaves()?;
         let output = trial.run(&leaves)?;
         let (values, total) = (numbers(&output), loss(&output)?);
@@ -95,16 +83,13 @@ fn overwriting_the_operands_and_the_result_changes_no_derivative() {
         }
         let want = trial.observe(|leaves| trial.run(leaves))?;
         trial.assert_alike(&Seen::through(values, &total, &leaves)?, &want);
-        Ok(true)
+        Ok(())
     });
 }
 
 #[test]
 fn nothing_is_left_on_the_tape_by_no_grad_or_by_backward() {
-    guarded_sweep(&Portable, (Sort::Tame, 1), |trial| {
-        if !trial.is_worthwhile() {
-            return Ok(false);
-        }
+    holds(&Portable, (Sort::Tame, 1), |trial| {
         let (ctx, leaves) = (trial.ctx, trial.leaves()?);
         let unrecorded = ctx.no_grad(|| trial.run(&leaves))?;
         assert_eq!(ctx.usage().operations, 0);
@@ -115,6 +100,6 @@ fn nothing_is_left_on_the_tape_by_no_grad_or_by_backward() {
         let total = loss(&trial.run(&leaves)?)?.add(loss(&leaves[0])?)?;
         total.backward()?;
         assert_eq!(ctx.usage().operations, 0);
-        Ok(true)
+        Ok(())
     });
 }

@@ -5,7 +5,7 @@ use demitasse::{Cpu, Device, Portable, Rng};
 
 use super::calls::{Effect, OPERANDS, Tensors};
 use super::trial::{Seen, each, tracked, with};
-use super::{Sort, guarded_sweep};
+use super::{Sort, holds};
 
 /// A copy whose axes lie in any order and direction, with gaps. It is a view, or a base of its own.
 fn scrambled<'c>(tensor: &Tensor<'c>, rng: &mut Rng) -> Result<Tensor<'c>> {
@@ -33,16 +33,13 @@ fn scrambled<'c>(tensor: &Tensor<'c>, rng: &mut Rng) -> Result<Tensor<'c>> {
 #[test]
 fn any_layout_of_any_dtype_gives_what_c_order_does() {
     for device in [&Portable as &dyn Device, &Cpu::new()] {
-        guarded_sweep(device, (Sort::Typed, 4), |trial| {
-            if !trial.is_worthwhile() {
-                return Ok(false);
-            }
+        holds(device, (Sort::Typed, 4), |trial| {
             let mut rng = trial.rng.clone();
             let got = trial.observe(|leaves| {
                 trial.run_in_place(&each(leaves, |leaf| scrambled(leaf, &mut rng))?)
             })?;
             trial.assert_alike(&got, &trial.observe(|leaves| trial.run(leaves))?);
-            Ok(true)
+            Ok(())
         });
     }
 }
@@ -63,10 +60,7 @@ fn within<'c>(buffer: &Tensor<'c>, tensors: &Tensors<'c>, mut rng: Rng) -> Resul
 #[test]
 fn overlapping_operands_give_what_copies_do() {
     for device in [&Portable as &dyn Device, &Cpu::new()] {
-        guarded_sweep(device, (Sort::Tame, 2), |trial| {
-            if !trial.is_worthwhile() {
-                return Ok(false);
-            }
+        holds(device, (Sort::Tame, 2), |trial| {
             let ctx = trial.ctx;
             let leaf =
                 ctx.with_defaults(DType::F64, || ctx.uniform([13], 0.5, 2.0, &mut trial.rng));
@@ -82,17 +76,14 @@ fn overlapping_operands_give_what_copies_do() {
                 Seen::of(if is_write { &buffer } else { &output }, &leaves)
             };
             trial.assert_alike(&observe(false)?, &observe(true)?);
-            Ok(true)
+            Ok(())
         });
     }
 }
 
 #[test]
 fn unwritten_operands_give_what_zeros_do() {
-    guarded_sweep(&Portable, (Sort::Tame, 1), |trial| {
-        if !trial.is_worthwhile() {
-            return Ok(false);
-        }
+    holds(&Portable, (Sort::Tame, 1), |trial| {
         for (place, tensor) in trial.tensors.iter().enumerate() {
             let observe = |zeros| {
                 let is_dest = place == 0 && trial.call.effect == Effect::Write;
@@ -106,19 +97,16 @@ fn unwritten_operands_give_what_zeros_do() {
             let (lazy, filled) = (tensor.zeros_like()?, tensor.full_like(0)?);
             trial.assert_alike(&observe(lazy)?, &observe(filled)?);
         }
-        Ok(true)
+        Ok(())
     });
 }
 
 #[test]
 fn the_defaults_of_the_context_play_no_part() {
-    guarded_sweep(&Portable, (Sort::Tame, 1), |trial| {
-        if !trial.is_worthwhile() {
-            return Ok(false);
-        }
+    holds(&Portable, (Sort::Tame, 1), |trial| {
         let observe = || trial.observe(|leaves| trial.run(leaves));
         let defaults = (DType::Bool, trial.other_device);
         trial.assert_alike(&trial.ctx.with_defaults(defaults, observe)?, &observe()?);
-        Ok(true)
+        Ok(())
     });
 }

@@ -21,11 +21,13 @@ use trial::Trial;
 const MOST_DRAWS: usize = 5000;
 const TABLE_BYTES: usize = 256 << 10;
 
-/// Checks one call on one set of arguments, and tells whether they counted.
-type Check = for<'c> fn(&mut Trial<'c>) -> Result<bool>;
-
-/// Checks each call until `wanted` sets of arguments have counted. At least one must.
-fn sweep(backend: (&dyn Device, &dyn Storage), (sort, wanted): (Sort, usize), check: Check) {
+/// Checks each call until `check` has said of `wanted` sets of arguments that they count. At least
+/// one must.
+fn sweep(
+    backend: (&dyn Device, &dyn Storage),
+    (sort, wanted): (Sort, usize),
+    check: &dyn Fn(&mut Trial) -> Result<bool>,
+) {
     let times = crate::rig::times();
     let [mut tables, mut other_tables] = [(); 2].map(|()| Vec::<u8>::with_capacity(TABLE_BYTES));
     let storage = &Meter::new(backend.1);
@@ -73,9 +75,16 @@ fn sweep(backend: (&dyn Device, &dyn Storage), (sort, wanted): (Sort, usize), ch
     assert_eq!(ctx.usage().used, 0);
 }
 
-/// A sweep on memory that starts as NaN, between guard bytes.
-fn guarded_sweep(device: &dyn Device, amount: (Sort, usize), check: Check) {
+/// Checks a law on arguments that the call takes, in memory that starts as NaN between guard bytes.
+fn holds(device: &dyn Device, amount: (Sort, usize), law: fn(&mut Trial) -> Result) {
     let storage = Guarded::new(Heap);
-    sweep((device, &storage), amount, check);
+    sweep(
+        (device, &storage),
+        amount,
+        &|trial| match trial.is_worthwhile() {
+            true => law(trial).map(|()| true),
+            false => Ok(false),
+        },
+    );
     storage.check().unwrap();
 }

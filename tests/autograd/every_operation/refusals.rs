@@ -6,7 +6,7 @@ use demitasse::{Element, ErrorKind, Portable};
 
 use super::calls::Effect;
 use super::trial::{Seen, each, gradients, loss, numbers, with};
-use super::{Sort, Trial, guarded_sweep};
+use super::{Sort, Trial, holds};
 use crate::rig::kind;
 
 /// A copy in another context, and one on a loan that is over.
@@ -20,10 +20,7 @@ fn unusable<'c, T: Element>(trial: &Trial<'c>, tensor: &Tensor<'c>) -> Result<[T
 
 #[test]
 fn each_operand_that_matters_must_be_readable_and_beside_the_others() {
-    guarded_sweep(&Portable, (Sort::Tame, 2), |trial| {
-        if !trial.is_worthwhile() {
-            return Ok(false);
-        }
+    holds(&Portable, (Sort::Tame, 2), |trial| {
         let (tensors, want) = (&trial.tensors, numbers(&trial.run(&trial.tensors)?));
         let run_with = |place, tensor| trial.run(&with(tensors, place, tensor));
         let mut places = Vec::from_iter(0..tensors.len());
@@ -49,18 +46,15 @@ fn each_operand_that_matters_must_be_readable_and_beside_the_others() {
                 assert_eq!(kind(run_with(place, moved)), ErrorKind::Device);
             }
         }
-        Ok(true)
+        Ok(())
     });
 }
 
 #[test]
 fn a_write_spares_leaves_read_only_memory_and_held_slices() {
-    guarded_sweep(&Portable, (Sort::Tame, 1), |trial| {
+    holds(&Portable, (Sort::Tame, 1), |trial| {
         if trial.call.effect != Effect::Write {
-            return Ok(true);
-        }
-        if !trial.is_worthwhile() {
-            return Ok(false);
+            return Ok(());
         }
         let (dest, before) = (trial.tensors[0].copy()?, numbers(&trial.tensors[0]));
         let refusal =
@@ -73,7 +67,7 @@ fn a_write_spares_leaves_read_only_memory_and_held_slices() {
         use ErrorKind::{Borrowed, ForbiddenWrite, ReadOnly};
         assert_eq!(refusals, [ReadOnly, Borrowed, ForbiddenWrite]);
         assert_eq!(numbers(&dest), before);
-        Ok(true)
+        Ok(())
     });
 }
 
@@ -114,10 +108,7 @@ fn persevere<'c, T>(
 
 #[test]
 fn a_shortage_at_any_point_changes_nothing() {
-    guarded_sweep(&Portable, (Sort::Tame, 1), |trial| {
-        if !trial.is_worthwhile() {
-            return Ok(false);
-        }
+    holds(&Portable, (Sort::Tame, 1), |trial| {
         let want = trial.observe(|leaves| trial.run(leaves))?;
         for shortage in [ErrorKind::OutOfMemory, ErrorKind::TablesFull] {
             let leaves = trial.leaves()?;
@@ -129,6 +120,6 @@ fn a_shortage_at_any_point_changes_nothing() {
             persevere(trial, shortage, dest, || gradients(pass, &leaves));
             trial.assert_alike(&Seen::of(&output, &leaves)?, &want);
         }
-        Ok(true)
+        Ok(())
     });
 }

@@ -9,11 +9,11 @@ mod model;
 mod scalars;
 mod tensors;
 
-use demitasse::alloc::{Guarded, Heap, Meter};
 use demitasse::autograd::Graph;
 use demitasse::prelude::*;
 use demitasse::{ErrorKind, Portable};
 
+use crate::rig::{Watched, watched_on};
 use scalars::{GraphId, Tape};
 
 const MOST_STEPS: usize = 120;
@@ -50,7 +50,7 @@ struct Program<'a, 'c> {
     bytes: std::slice::Iter<'a, u8>,
     steps: usize,
     ctx: &'c Context<'c>,
-    storage: &'c Meter<Guarded<Heap>>,
+    storage: &'c Watched,
     is_tight: bool,
     tape: Tape,
     pool: Vec<Pair<'c>>,
@@ -64,43 +64,34 @@ struct Program<'a, 'c> {
 
 pub fn play(bytes: &[u8], tally: &mut Tally) {
     let is_tight = bytes.first().is_some_and(|byte| byte % 2 == 1);
-    let mut tables = Vec::<u8>::with_capacity(if is_tight {
+    let table_bytes = if is_tight {
         TIGHT_TABLE_BYTES
     } else {
         TABLE_BYTES
-    });
-    let storage = Meter::new(Guarded::new(Heap));
-    let ctx = Context::new(tables.spare_capacity_mut(), &Portable, &storage).unwrap();
-    ctx.set_defaults(DType::F64);
-    let mut program = Program {
-        bytes: bytes.get(1..).unwrap_or_default().iter(),
-        steps: 0,
-        ctx: &ctx,
-        storage: &storage,
-        is_tight,
-        tape: Tape::default(),
-        pool: Vec::new(),
-        graphs: vec![Open {
-            real: ctx.default_graph(),
-            id: 0,
-            may_refuse: Vec::new(),
-        }],
-        graphs_opened: 1,
-        may_refuse: Vec::new(),
-        is_allocation_failing: false,
-        tally,
     };
-    (0..2).for_each(|_| program.open_or_end_graph());
-    program.run(MOST_STEPS);
-    drop(program);
-    ctx.check_consistency().unwrap();
-    assert_eq!(
-        (ctx.usage().used, ctx.usage().operations),
-        (0, 0),
-        "the tables leak"
-    );
-    storage.check_leaks().unwrap();
-    storage.inner().check().unwrap();
+    watched_on(&Portable, table_bytes, |ctx, storage| {
+        ctx.set_defaults(DType::F64);
+        let mut program = Program {
+            bytes: bytes.get(1..).unwrap_or_default().iter(),
+            steps: 0,
+            ctx,
+            storage,
+            is_tight,
+            tape: Tape::default(),
+            pool: Vec::new(),
+            graphs: vec![Open {
+                real: ctx.default_graph(),
+                id: 0,
+                may_refuse: Vec::new(),
+            }],
+            graphs_opened: 1,
+            may_refuse: Vec::new(),
+            is_allocation_failing: false,
+            tally,
+        };
+        (0..2).for_each(|_| program.open_or_end_graph());
+        program.run(MOST_STEPS);
+    });
 }
 
 impl<'c> Program<'_, 'c> {

@@ -24,6 +24,11 @@ fn two_minus(inputs: &Inputs, output: Output) -> Result {
     Ok(())
 }
 
+fn joint_dims(dest: &model::Tensor, factors: &[&model::Tensor]) -> Option<Vec<usize>> {
+    let all = factors.iter().chain([&dest]);
+    broadcast(&all.map(|tensor| &tensor.dims[..]).collect::<Vec<_>>())
+}
+
 impl<'c> Program<'_, 'c> {
     fn some_data(&mut self) -> (&'static [usize], Vec<f64>) {
         let shapes: [&[usize]; 8] = [
@@ -190,14 +195,7 @@ impl<'c> Program<'_, 'c> {
     }
 
     fn sum_of_products(&mut self, dest: &model::Tensor, factors: &[&model::Tensor]) -> Vec<Number> {
-        let joint = broadcast(
-            &factors
-                .iter()
-                .chain([&dest])
-                .map(|tensor| &tensor.dims[..])
-                .collect::<Vec<_>>(),
-        )
-        .unwrap();
+        let joint = joint_dims(dest, factors).unwrap();
         let numbers: Vec<_> = factors.iter().map(|factor| factor.numbers()).collect();
         let mut sums = vec![Number::default(); dest.places.len()];
         for i in 0..joint.iter().product() {
@@ -245,13 +243,7 @@ impl<'c> Program<'_, 'c> {
             ),
         };
         let dest = &dest.model;
-        let joint = broadcast(
-            &factors
-                .iter()
-                .chain([&dest])
-                .map(|tensor| &tensor.dims[..])
-                .collect::<Vec<_>>(),
-        );
+        let joint = joint_dims(dest, &factors);
         let fits = joint
             .is_some_and(|joint| kind > 2 || joint.iter().product::<usize>() == dest.places.len());
         let is_valid = fits
