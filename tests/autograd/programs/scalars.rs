@@ -75,13 +75,15 @@ impl Tape {
         self.record(a.value * b.value, &[(a, b), (b, a)])
     }
 
-    /// `2 - x`, with its own result declared as its derivative, as that of `exp` is.
+    /// `2 - x`, whose derivative has yet to be declared.
     pub fn pseudo_exp(&mut self, x: &Number) -> Number {
-        let result = self.record(2.0 - x.value, &[(x, &Number::default())]);
+        self.record(2.0 - x.value, &[(x, &Number::default())])
+    }
+
+    pub fn declare_derivative(&mut self, result: &Number, slope: &Number) {
         for &node in result.history.values() {
-            self.nodes[node][0].1 = result.clone();
+            self.nodes[node][0].1 = slope.clone();
         }
-        result
     }
 
     /// The gradient of every node that the seeded ones depend on.

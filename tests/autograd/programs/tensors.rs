@@ -189,6 +189,12 @@ impl<'c> Program<'_, 'c> {
                 .collect();
         }
         result.write(&mut self.tape, &sources, &numbers);
+        if sources.len() == 1 {
+            // As for `exp`, the derivative is the result's own element, which gradients pass through.
+            for (number, element) in numbers.iter().zip(result.numbers()) {
+                self.tape.declare_derivative(number, &element);
+            }
+        }
         if result.places.len() <= 30 {
             self.keep(real, result);
         }
