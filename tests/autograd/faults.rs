@@ -1,13 +1,14 @@
 //! Fails each allocation in turn, and shrinks the tables a step at a time. Every run must give an
 //! error or the right answer, leak nothing, stay consistent, and work when tried again with room.
 
+use demitasse::autograd::Backward;
 use demitasse::nn::{Linear, optim::Adam};
 use demitasse::prelude::*;
 use demitasse::{Cpu, Device, Error, ErrorKind, Portable, Rng};
 
 use crate::case::{self, Case};
 use crate::player::{Fault, Player};
-use crate::rig::{Watched, values, watched_on};
+use crate::rig::{Watched, kind, values, watched_on};
 
 const ROOMY: usize = 1 << 20;
 
@@ -177,7 +178,7 @@ fn a_failed_backward_breaks_the_gradients_that_it_touched_until_they_are_cleared
             handle.neg().map(drop),
             loss()?.backward(),
         ];
-        assert_eq!(uses.map(crate::rig::kind), [ErrorKind::BrokenGradient; 4]);
+        assert_eq!(uses.map(kind), [ErrorKind::BrokenGradient; 4]);
         assert!(!early.has_grad()?);
         late.clear_grad();
         loss()?.backward()?;
@@ -188,6 +189,27 @@ fn a_failed_backward_breaks_the_gradients_that_it_touched_until_they_are_cleared
         Ok(())
     })
     .unwrap();
+}
+
+#[test]
+fn a_broken_gradient_cannot_be_differentiated() -> Result {
+    watched_on(&Portable, ROOMY, |ctx, storage| {
+        let x = ctx.ones([])?.require_grad()?;
+        let slope = x.grad()?;
+        let loss = x.exp()?.exp()?.add(x.square()?)?;
+        // The square reaches the gradient first, and the last allocation is for the other term.
+        let pass = Backward::of(&loss).create_graph(true);
+        let before = storage.allocations();
+        pass.grad([&x])?;
+        storage.fail_nth(storage.allocations() - before);
+        assert_eq!(kind(pass.run()), ErrorKind::OutOfMemory);
+        assert!(slope.requires_grad());
+        assert_eq!(
+            kind(Backward::of(&slope).grad([&x])),
+            ErrorKind::BrokenGradient
+        );
+        Ok(())
+    })
 }
 
 /// A failed step is tried again in place, since it changed nothing. Backward is the exception: it may

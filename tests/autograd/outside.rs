@@ -107,8 +107,9 @@ fn a_loan_ends_by_unwinding() {
             x.with_slice(|_: &[f32]| ()),
             x.data_ptr().map(drop),
             loss.backward(),
+            x.select(0, 0)?.require_grad()?.backward(),
         ];
-        assert_eq!(uses.map(kind), [ErrorKind::LoanEnded; 6]);
+        assert_eq!(uses.map(kind), [ErrorKind::LoanEnded; 7]);
         Ok(())
     });
 }

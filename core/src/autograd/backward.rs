@@ -120,6 +120,8 @@ impl<'a, 'c> Backward<'a, 'c> {
     fn validate(&self, graph: &Graph<'c>) -> Result {
         let output = self.output;
         output.check_in(graph.ctx)?;
+        // Its values are not needed, but the history of a broken gradient is incomplete too.
+        output.0.region.check_readable()?;
         let Some(seed) = self.seed else {
             if output.numel() > 1 {
                 return Err(error!(

@@ -31,11 +31,12 @@ impl<'c> Request<'c> {
             .map_or(pass, |seed| pass.seed(&seed.real))
     }
 
-    fn has_valid_seed(&self) -> bool {
+    fn is_valid(&self) -> bool {
         let output = &self.output.model;
-        self.seed.as_ref().map_or(output.places.len() == 1, |seed| {
-            seed.model.dims == output.dims && seed.model.is_readable()
-        })
+        output.is_readable()
+            && self.seed.as_ref().map_or(output.places.len() == 1, |seed| {
+                seed.model.dims == output.dims && seed.model.is_readable()
+            })
     }
 }
 
@@ -233,7 +234,7 @@ impl<'c> Program<'_, 'c> {
         let outcome = self.judge_pass(
             &request,
             result,
-            request.has_valid_seed() && request.output.model.is_tracked(id),
+            request.is_valid() && request.output.model.is_tracked(id),
         );
 
         for Pair { real, model } in leaves {
@@ -281,8 +282,7 @@ impl<'c> Program<'_, 'c> {
         let result = request
             .real(&self.graphs)
             .grad([&inputs[0].real, &inputs[1].real]);
-        let is_valid =
-            request.has_valid_seed() && inputs.iter().all(|input| input.model.is_tracked(id));
+        let is_valid = request.is_valid() && inputs.iter().all(|input| input.model.is_tracked(id));
         let is_paused = self.tape.recording.is_empty();
         let Some((results, gradients)) = self.judge_pass(&request, result, is_valid) else {
             return;

@@ -219,6 +219,10 @@ impl<'c> Program<'_, 'c> {
     fn compare(&mut self) {
         for Pair { real, model } in self.pool.clone() {
             assert_same(&real, &model);
+            if model.base.is_gradient && !model.is_readable() {
+                // Whether it is tracked depends on how far the failed pass came.
+                continue;
+            }
             for graph in &self.graphs {
                 assert_eq!(graph.real.tracks(&real), model.is_tracked(graph.id));
                 let stored = model.gradient(graph.id);
