@@ -11,7 +11,13 @@ use super::{Sort, holds};
 #[test]
 fn two_orders_match_finite_differences() {
     holds(&Portable, (Sort::Tame, 2), |trial| {
-        let [a, b, c, index, mask] = &each(&trial.tensors, Tensor::detach)?;
+        let [a, b, c, index, mask] = &trial.tensors;
+        // Differences say nothing at the ties of an operand with itself.
+        let b = &if a.same_base(b) {
+            b.add(0.1)?
+        } else {
+            b.clone()
+        };
         if !trial.run(&trial.tensors)?.dtype().is_float() {
             return Ok(());
         }
