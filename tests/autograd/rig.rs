@@ -45,7 +45,10 @@ pub fn leaf<'c>(ctx: &'c Context<'c>, values: &[f32]) -> Result<Tensor<'c>> {
 }
 
 pub fn values(tensor: &Tensor) -> Vec<f32> {
-    tensor.to_vec().unwrap()
+    // The fuzzers share this file, and are built without `to_vec`.
+    let mut values = vec![f32::NAN; tensor.numel()];
+    tensor.read_into(&mut values).unwrap();
+    values
 }
 
 pub fn grad(tensor: &Tensor) -> Vec<f32> {
