@@ -94,11 +94,11 @@ template <class I> struct Planes {
         const Position p = {(I)down.axis.quotient(here.row), (I)across.axis.quotient(here.column)};
         const bool is_whole = p.row < down.output && p.column < across.output;
         const W gradient = is_whole ? read(0, p) : (W)0;
-        const Position won = is_whole && OP == MaxPoolGradient ? winner(1, here) : here;
+        const Position won = is_whole && OP == MaxPoolGrad ? winner(1, here) : here;
         each_tap([&](I i, I j) {
             if (!down.holds(here.row + i) || !across.holds(here.column + j)) return;
             const bool has_won = here.row + i == won.row && here.column + j == won.column;
-            const W share = OP == MaxPoolGradient ? (has_won ? gradient : (W)0) : over(gradient, taps());
+            const W share = OP == MaxPoolGrad ? (has_won ? gradient : (W)0) : over(gradient, taps());
             args.write_adding(ADDEND, at.advanced(i, down.axis).advanced(j, across.axis), plus((W)0, share));
         });
     }
@@ -115,7 +115,7 @@ template <class I> struct Planes {
             return total.sum;
         case MaxPool: return read(0, winner(0, here));
         case MaxPoolPick: return read(0, winner(1, here));
-        case MaxPoolGradient:
+        case MaxPoolGrad:
             each_covering([&](Position p) {
                 const W gradient = read(0, p);
                 const Position won = winner(1, {p.row * down.stride, p.column * across.stride});
@@ -125,7 +125,7 @@ template <class I> struct Planes {
         case AvgPool:
             each_tap([&](I i, I j) { total.add(read(0, {here.row + i, here.column + j})); });
             return over(total.sum, taps());
-        case AvgPoolGradient:
+        case AvgPoolGrad:
             each_covering([&](Position p) { total.add(read(0, p)); });
             return over(total.sum, taps());
         default: __trap(); return 0;
@@ -134,7 +134,7 @@ template <class I> struct Planes {
 
     DEVICE void write() const {
         if (OP == Unfold) unfold();
-        else if ((OP == MaxPoolGradient || OP == AvgPoolGradient) && WIDTH == 1) spread();
+        else if ((OP == MaxPoolGrad || OP == AvgPoolGrad) && WIDTH == 1) spread();
         else args.write_adding(ADDEND, at, value());
     }
 };

@@ -50,8 +50,8 @@ ops! {
     Lane: Count Max Min Any All ArgMax ArgMin CumSum LogSumExp Var Std Mean InverseStd Normalize
         NormalizeGrad NormalizeWeightGrad Softmax SoftmaxGrad LogSoftmax LogSoftmaxGrad CrossEntropy
         CrossEntropyGrad MseLoss MseLossGrad BceWithLogits BceWithLogitsGrad;
-    Window: Conv ConvInputGradient ConvWeightGradient MaxPool MaxPoolPick MaxPoolGradient AvgPool
-        AvgPoolGradient;
+    Window: Conv ConvInputGrad ConvWeightGrad MaxPool MaxPoolPick MaxPoolGrad AvgPool
+        AvgPoolGrad;
     Index: Gather ScatterAdd;
 }
 

@@ -191,7 +191,7 @@ pub(crate) unsafe fn max_pool(task: &Task<'_>) -> Result {
     }))
 }
 
-/// The kernel of `Window::MaxPoolGradient`.
+/// The kernel of `Window::MaxPoolGrad`.
 pub(crate) unsafe fn max_pool_gradient(task: &Task<'_>) -> Result {
     let has_addend = task.inputs().len() > 2;
     with_float!(task.output().dtype(), T => for_each_plane(task, &|planes| {
@@ -228,7 +228,7 @@ pub(crate) unsafe fn avg_pool(task: &Task<'_>) -> Result {
     }))
 }
 
-/// The kernel of `Window::AvgPoolGradient`.
+/// The kernel of `Window::AvgPoolGrad`.
 pub(crate) unsafe fn avg_pool_gradient(task: &Task<'_>) -> Result {
     let has_addend = task.inputs().len() > 1;
     with_float!(task.output().dtype(), T => for_each_plane(task, &|planes| {

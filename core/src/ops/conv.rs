@@ -20,13 +20,12 @@ static CONV: Operation = product("conv", Window::Conv, |step| {
     backward(step, [(&INPUT_GRADIENT, 0), (&WEIGHT_GRADIENT, 1)])
 });
 
-static INPUT_GRADIENT: Operation =
-    product("conv_input_gradient", Window::ConvInputGradient, |step| {
-        backward(step, [(&CONV, 0), (&WEIGHT_GRADIENT, 0)])
-    });
+static INPUT_GRADIENT: Operation = product("conv_input_gradient", Window::ConvInputGrad, |step| {
+    backward(step, [(&CONV, 0), (&WEIGHT_GRADIENT, 0)])
+});
 
 static WEIGHT_GRADIENT: Operation =
-    product("conv_weight_gradient", Window::ConvWeightGradient, |step| {
+    product("conv_weight_gradient", Window::ConvWeightGrad, |step| {
         backward(step, [(&INPUT_GRADIENT, 1), (&CONV, 1)])
     });
 

@@ -20,7 +20,7 @@ static MAX_POOL_PICK: Operation =
 
 static MAX_POOL_GRADIENT: Operation = Operation::builtin(
     "max_pool_gradient",
-    Kind::Window(Window::MaxPoolGradient),
+    Kind::Window(Window::MaxPoolGrad),
     max_pool_gradient,
 )
 .in_place(0b100)
@@ -55,7 +55,7 @@ static AVG_POOL: Operation =
 
 static AVG_POOL_GRADIENT: Operation = Operation::builtin(
     "avg_pool_gradient",
-    Kind::Window(Window::AvgPoolGradient),
+    Kind::Window(Window::AvgPoolGrad),
     avg_pool_gradient,
 )
 .in_place(0b10)

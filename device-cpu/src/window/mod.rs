@@ -37,13 +37,13 @@ impl<'a, T: Float> Engine<'a, T> {
         let (task, geometry) = (self.task, Geometry::of(self.task)?);
         let (kernel, inputs): (Kernel<'a, T>, _) = match window {
             Window::Conv => (Windows::conv, 2),
-            Window::ConvInputGradient => (Windows::conv_input_gradient, 2),
-            Window::ConvWeightGradient => (Windows::conv_weight_gradient, 2),
+            Window::ConvInputGrad => (Windows::conv_input_gradient, 2),
+            Window::ConvWeightGrad => (Windows::conv_weight_gradient, 2),
             _ if !pool::suits(&geometry) => return None,
             Window::MaxPool => (Windows::max_pool, 1),
-            Window::MaxPoolGradient => (Windows::max_pool_gradient, 2),
+            Window::MaxPoolGrad => (Windows::max_pool_gradient, 2),
             Window::AvgPool => (Windows::avg_pool, 1),
-            Window::AvgPoolGradient => (Windows::avg_pool_gradient, 1),
+            Window::AvgPoolGrad => (Windows::avg_pool_gradient, 1),
             _ => return None,
         };
         let first = self.read_dense(&task.inputs()[0])?;

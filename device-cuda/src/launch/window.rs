@@ -39,15 +39,15 @@ pub(super) fn task(plan: &mut Plan<'_>, op: Op, task: &Task<'_>, geometry: &Geom
     let input = |place| task.inputs().get(place).map(|it| Images::of(geometry, it));
     let output = Images::of(geometry, task.output());
     let inputs = match op {
-        Op::AvgPoolGradient => [input(0), None, input(1)],
+        Op::AvgPoolGrad => [input(0), None, input(1)],
         _ => [input(0), input(1), input(2)],
     };
     match (op, inputs) {
         (Op::Conv, [Some(x), Some(w), c]) => convolve(plan, op, geometry, [x, w, output], c),
-        (Op::ConvInputGradient, [Some(y), Some(w), c]) => {
+        (Op::ConvInputGrad, [Some(y), Some(w), c]) => {
             convolve(plan, op, geometry, [output, w, y], c)
         }
-        (Op::ConvWeightGradient, [Some(x), Some(y), c]) => {
+        (Op::ConvWeightGrad, [Some(x), Some(y), c]) => {
             convolve(plan, op, geometry, [x, output, y], c)
         }
         _ => slide(plan, op, geometry, inputs, output),
@@ -62,7 +62,7 @@ fn slide(
     inputs: [Option<Images>; 3],
     output: Images,
 ) -> Result {
-    let makes_x = matches!(op, Op::Fold | Op::MaxPoolGradient | Op::AvgPoolGradient);
+    let makes_x = matches!(op, Op::Fold | Op::MaxPoolGrad | Op::AvgPoolGrad);
     let channels = geometry.groups * geometry.input_channels;
     let size = if makes_x {
         geometry.input_size
@@ -174,7 +174,7 @@ fn convolve(
         (plan.limits.spare_elements / sample_len).max(1)
     };
     let dtype = w.start.dtype;
-    if op == Op::ConvWeightGradient && step < whole.batch && dtype != wide(dtype) {
+    if op == Op::ConvWeightGrad && step < whole.batch && dtype != wide(dtype) {
         return weight_gradient_rounded_once(plan, whole, [x, w, y], addend);
     }
     for done in (0..whole.batch).step_by(step) {
@@ -183,12 +183,12 @@ fn convolve(
         geometry.batch = step.min(whole.batch - done);
         let (x, y, dtype) = (x.skipping(done), y.skipping(done), x.start.dtype);
         let addend = match op {
-            Op::ConvWeightGradient if done > 0 => Some(w),
+            Op::ConvWeightGrad if done > 0 => Some(w),
             _ => addend.map(|addend| addend.skipping(done)),
         };
         if is_pointwise {
             multiply(plan, op, &geometry, [x, w, y], addend)?;
-        } else if op == Op::ConvInputGradient {
+        } else if op == Op::ConvInputGrad {
             let windows = unfolded(plan, &geometry, wide(dtype))?;
             multiply(plan, op, &geometry, [windows, w, y], None)?;
             slide(plan, Op::Fold, &geometry, [Some(windows), None, addend], x)?;
@@ -216,7 +216,7 @@ fn weight_gradient_rounded_once(
         strides: axes.map(|axis| axis.strides[A]),
         taps: [0; 2],
     };
-    convolve(plan, Op::ConvWeightGradient, geometry, [x, sums, y], None)?;
+    convolve(plan, Op::ConvWeightGrad, geometry, [x, sums, y], None)?;
     let mut loops = Loops {
         axes: axes.into(),
         ..Loops::default()
@@ -281,7 +281,7 @@ fn multiply(
     };
     let [a, b, output] = match op {
         Op::Conv => [0, 1, 2],
-        Op::ConvInputGradient => [2, 1, 0],
+        Op::ConvInputGrad => [2, 1, 0],
         _ => [0, 2, 1],
     };
     let mut loops = Loops {

@@ -24,12 +24,12 @@ pub enum Window {
     /// position `p` that lies on `q`. There may be none.
     ///
     /// `c` is the output itself, in place.
-    ConvInputGradient,
+    ConvInputGrad,
     /// Inputs `x`, `dy` and perhaps `c`; the output is `dw`. Element `[o, i, t]` is `c` plus the sum
     /// of `x[n, i, under tap t of p]·dy[n, o, p]`, over all `n` and `p`.
     ///
     /// `c` is the output itself, in place. The padding holds zeros, as for [`Conv`](Self::Conv).
-    ConvWeightGradient,
+    ConvWeightGrad,
     /// Input `x`; the output is `y`, which holds the *winner* of each window: its last NaN in C
     /// order, or if it has none, the first of its greatest elements.
     MaxPool,
@@ -40,7 +40,7 @@ pub enum Window {
     /// element of `dy` is added at the place of its window's winner. Each addition may round.
     ///
     /// `c` is the output itself, in place.
-    MaxPoolGradient,
+    MaxPoolGrad,
     /// Input `x`; the output is `y`, the sum of each window divided by its number of taps. Integers
     /// narrower than 32 bits are summed in i32, and the division truncates.
     AvgPool,
@@ -48,7 +48,7 @@ pub enum Window {
     /// the windows that cover it, divided by the number of taps.
     ///
     /// `c` is the output itself, in place.
-    AvgPoolGradient,
+    AvgPoolGrad,
 }
 
 /// The sizes of a convolution or a pooling, which are the same for the forward pass and for its
@@ -100,10 +100,10 @@ impl Geometry {
         let (first, second, out) = (task.inputs().first()?, task.inputs().get(1), task.output());
         let (x, w, y) = match window {
             Window::Conv => (first, second, out),
-            Window::ConvInputGradient => (out, second, first),
-            Window::ConvWeightGradient => (first, Some(out), second?),
+            Window::ConvInputGrad => (out, second, first),
+            Window::ConvWeightGrad => (first, Some(out), second?),
             Window::MaxPool | Window::MaxPoolPick | Window::AvgPool => (first, None, out),
-            Window::MaxPoolGradient | Window::AvgPoolGradient => (out, None, first),
+            Window::MaxPoolGrad | Window::AvgPoolGrad => (out, None, first),
         };
         let pair = |place: usize| {
             let word = |half| task.params().word(2 * place + half) as usize;

@@ -82,8 +82,8 @@ impl Nest {
             geometry.input_channels,
             geometry.output_channels,
         );
-        let is_weights = kind == Kind::Window(Window::ConvWeightGradient);
-        let is_transposed = kind == Kind::Window(Window::ConvInputGradient);
+        let is_weights = kind == Kind::Window(Window::ConvWeightGrad);
+        let is_transposed = kind == Kind::Window(Window::ConvInputGrad);
         let of = |len, step| Loop {
             len,
             step: offsets(step),
