@@ -7,7 +7,7 @@ use core::marker::PhantomData;
 use super::operation::UserKernel;
 use crate::device::{Operand, Params, Task};
 use crate::meta::{DType, Element};
-use crate::pattern::{Joint, Pattern};
+use crate::pattern::Joint;
 use crate::{Result, error};
 
 /// # Safety
@@ -97,7 +97,7 @@ impl<'a, T: Element> Elements<'a, T> {
     /// The element at an index of each axis.
     pub fn at(&self, index: &[usize]) -> Result<T> {
         // SAFETY: the memory index is one of the pattern's.
-        Ok(unsafe { self.read(memory_index(self.operand.pattern(), index)?) })
+        Ok(unsafe { self.read(self.operand.pattern().memory_index(index)?) })
     }
 
     /// All the elements, if they lie in C order without gaps.
@@ -116,18 +116,6 @@ impl<'a, T: Element> Elements<'a, T> {
         // SAFETY: the caller passes an index of the pattern, and `get` checked the dtype.
         unsafe { self.operand.address::<T>().add(memory_index).read() }
     }
-}
-
-/// Where an index of each axis leads.
-pub(crate) fn memory_index(pattern: &Pattern, index: &[usize]) -> Result<usize> {
-    let dims = pattern.dims();
-    if index.len() != dims.len() || index.iter().zip(dims).any(|(i, dim)| i >= dim) {
-        return Err(error!(Index, "index {} is outside {}", index, dims));
-    }
-    let steps = index.iter().zip(pattern.strides());
-    Ok(steps.fold(pattern.offset(), |at, (&i, stride)| {
-        at.wrapping_add_signed(i as isize * stride)
-    }))
 }
 
 /// What the kernel of a user's [`Operation`](super::Operation) writes: zeros, in C order.

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::context::custom::{check_dtype, memory_index, wrong_dtype};
+use crate::context::custom::{check_dtype, wrong_dtype};
 use crate::context::operation::Routine;
 use crate::context::records::Contents;
 use crate::device::{Direction, Operand, Params};
@@ -118,8 +118,10 @@ impl Tensor<'_> {
     /// The element at an index of each axis.
     pub fn get<T: Element>(&self, index: impl AsRef<[usize]>) -> Result<T> {
         let mut element = [T::default()];
-        let read =
-            memory_index(self.pattern(), index.as_ref()).and_then(|at| Pattern::new(&[], &[], at));
+        let read = self
+            .pattern()
+            .memory_index(index.as_ref())
+            .and_then(|at| Pattern::new(&[], &[], at));
         // SAFETY: the array is writable, and the index is one of the tensor's.
         read.and_then(|one| unsafe { self.download(&one, Untyped::of(&raw mut element[..])) })
             .map_err(|error| error.during(&"get"))?;
