@@ -20,21 +20,27 @@
 // Each layer uses only those before it.
 mod pool;
 
+#[forbid(unsafe_code)]
 mod split;
 
 mod crew;
+#[forbid(unsafe_code)]
 mod tree;
 
 mod vector;
 
 mod leaf;
 
+#[forbid(unsafe_code)]
 mod isa;
+#[forbid(unsafe_code)]
 mod matrix;
+#[forbid(unsafe_code)]
 mod nest;
 #[macro_use]
 mod staging;
 
+#[forbid(unsafe_code)]
 mod engine;
 
 mod elementwise;

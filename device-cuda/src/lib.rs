@@ -14,8 +14,10 @@
 //! Building needs no CUDA toolkit. Running needs NVIDIA's driver, NVRTC and cuBLAS. `docs/cuda.md`
 //! in the repository says what has and has not run on real hardware.
 
+#[forbid(unsafe_code)]
 mod args;
 mod faults;
+#[forbid(unsafe_code)]
 mod kernel;
 mod launch;
 mod nvidia;
