@@ -165,9 +165,9 @@ fn measure(workload: &Workload, libraries: &[Box<dyn Library>], options: &Option
                 .flatten(),
         );
     }
-    let times = trials
-        .iter_mut()
-        .map(|(name, _, times)| (*name, median(times)));
+    let rounds: Vec<_> = trials.iter().map(|(_, _, times)| &times[..]).collect();
+    let names = trials.iter().map(|(name, ..)| *name);
+    let times = names.zip(paired_medians(&rounds));
     for (name, nanoseconds) in times.chain(
         limits
             .into_iter()
@@ -182,6 +182,25 @@ fn measure(workload: &Workload, libraries: &[Box<dyn Library>], options: &Option
         )?;
     }
     Ok(())
+}
+
+/// Each library's median over the rounds, at the machine's median speed. That speed jumps between two
+/// levels, and plain medians could set one library's slow rounds against another's fast ones.
+fn paired_medians(libraries: &[&[f64]]) -> Vec<f64> {
+    let slowness = |round: usize| {
+        let logs = libraries.iter().map(|times| times[round].ln());
+        (logs.sum::<f64>() / libraries.len() as f64).exp()
+    };
+    let rounds: Vec<_> = (0..libraries[0].len()).map(slowness).collect();
+    let usual = median(&mut rounds.clone());
+    let at_usual_speed = |times: &&[f64]| {
+        let scaled = times
+            .iter()
+            .zip(&rounds)
+            .map(|(time, round)| time * usual / round);
+        median(&mut scaled.collect::<Vec<_>>())
+    };
+    libraries.iter().map(at_usual_speed).collect()
 }
 
 /// Checks each result against the reference, by the norm of their difference.
