@@ -72,14 +72,10 @@ impl<T: Float> Leaves<T> {
                 let b = b
                     .as_rows(shape)
                     .unwrap_or_else(|| self.stage(b, shape, buffers.add(Self::PIECE)));
-                let (first, before) = if by_rows {
-                    (row, column)
-                } else {
-                    (column, row)
-                };
+                let (first, opens_lanes) = place_of_piece(by_rows, row, column);
                 leaf(&Folding {
                     results: results.add(first),
-                    fresh: fresh && before == 0,
+                    fresh: fresh && opens_lanes,
                     a,
                     b,
                     shape,
@@ -105,14 +101,10 @@ impl<T: Float> Leaves<T> {
         // SAFETY: the caller's promise, and a piece has its part of the results.
         unsafe {
             let piece = |row, column, shape, inputs: &[Rows<T>], _| {
-                let (first, before) = if by_rows {
-                    (row, column)
-                } else {
-                    (column, row)
-                };
+                let (first, opens_lanes) = place_of_piece(by_rows, row, column);
                 leaf(&Summing {
                     results: results.add(first),
-                    fresh: fresh && before == 0,
+                    fresh: fresh && opens_lanes,
                     by_rows,
                     inputs,
                     shape,
@@ -139,5 +131,14 @@ impl<T: Float> Leaves<T> {
         };
         // SAFETY: the caller's promise.
         unsafe { (self.fold_columns)(fold.of_parts())(&folding) }
+    }
+}
+
+/// A piece's first result, and whether no earlier piece has folded into its results.
+#[inline]
+fn place_of_piece(by_rows: bool, row: usize, column: usize) -> (usize, bool) {
+    match by_rows {
+        true => (row, column == 0),
+        false => (column, row == 0),
     }
 }
