@@ -17,6 +17,9 @@
 extern crate std;
 
 // Each layer uses only those before it.
+#[doc(hidden)]
+pub mod platform;
+
 pub mod error;
 
 pub mod pattern;
@@ -34,17 +37,27 @@ mod context;
 
 mod primitives;
 
+#[doc(hidden)]
+pub mod capture;
+
 #[cfg(feature = "autograd")]
 pub mod autograd;
 
 mod ops;
 
+mod print;
+
 #[cfg(feature = "defmt")]
 mod logging;
 
+#[cfg(feature = "growing-tables")]
+#[doc(hidden)]
+pub use context::GrowingTables;
+#[doc(hidden)]
+pub use context::TensorList;
 pub use context::{
-    Backprop, Call, Context, Elements, Inputs, Leak, Leaks, MAX_INPUTS, Memory, Operation, Output,
-    Rule, Saves, Tables, Tensor, Usage, UserKernel,
+    Backprop, Call, Compose, Context, Elements, Forward, Inputs, Leak, Leaks, MAX_INPUTS, Memory,
+    Operation, Output, Rule, Saves, Tables, Tensor, Usage, UserKernel,
 };
 pub use device::{Device, Portable};
 pub use error::{Error, ErrorKind, Result};
@@ -53,6 +66,13 @@ pub use half::bf16;
 #[cfg(feature = "f16")]
 pub use half::f16;
 pub use meta::{DType, DeviceId, Element, Scalar, StridePolicy, TensorMeta, TensorOptions};
-pub use ops::{ConvOptions, PerAxis, TensorOrScalar};
+pub use ops::AttentionOptions;
+#[cfg(feature = "quantized")]
+pub use ops::quantized;
+pub use ops::{
+    BceOptions, ClassLossOptions, ConvOptions, CtcOptions, PerAxis, Reduction, TensorOrScalar,
+};
+pub use ops::{ConvTransposeOptions, PadMode, Padding, PoolOptions};
+pub use ops::{Coordinates, InterpolateOptions, Interpolation};
 pub use rng::Rng;
 pub use storage::Storage;

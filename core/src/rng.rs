@@ -51,6 +51,11 @@ impl Rng {
         z ^ z >> 31
     }
 
+    /// The key whose stream is that of `key` without its first `count` numbers.
+    pub(crate) const fn key_after(key: u64, count: u64) -> u64 {
+        key.wrapping_add(count.wrapping_mul(INCREMENT))
+    }
+
     /// 64 random bits.
     pub const fn next_u64(&mut self) -> u64 {
         let bits = Self::bits_at(self.state, 0);

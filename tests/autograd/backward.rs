@@ -62,6 +62,29 @@ fn stored_gradients_share_no_bytes() {
 }
 
 #[test]
+fn a_seed_is_neither_written_nor_given_back() {
+    watched(|ctx, _| {
+        let (x, seed) = (leaf(ctx, &[1.0, 2.0])?, vector(ctx, &[4.0, 8.0])?);
+        // A partial write hands its gradient's buffer on, with that part zeroed.
+        let written = x.mul(3)?;
+        written.narrow(0, 0, 1)?.fill(0)?;
+        let cases = [
+            (x.clone(), [4.0, 8.0]),
+            (x.square()?.view([2, 1])?, [8.0, 32.0]),
+            (x.square()?.flip(0)?, [16.0, 16.0]),
+            (written, [0.0, 24.0]),
+        ];
+        for (y, expected) in cases {
+            let [slopes] = Backward::of(&y).seed(&seed.view(y.dims())?).grad([&x])?;
+            assert_eq!(values(&slopes), expected);
+            assert!(!slopes.overlaps(&seed));
+            assert_eq!(values(&seed), [4.0, 8.0]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_loss_may_read_the_gradient_that_it_adds_to() {
     watched(|ctx, _| {
         let (a, b) = (leaf(ctx, &[3.0])?, leaf(ctx, &[5.0])?);

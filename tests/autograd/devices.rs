@@ -7,9 +7,10 @@ use std::ptr::NonNull;
 use demitasse::alloc::Heap;
 use demitasse::device::{Direction, Kind, Outcome, Task};
 use demitasse::pattern::Joint;
+use demitasse::platform::{FEW_DEVICES, SMALL_CODE};
 use demitasse::prelude::*;
 use demitasse::storage::AddressSpace;
-use demitasse::{Device, ErrorKind, Portable, Storage, Tables};
+use demitasse::{Device, ErrorKind, Operation, Portable, Saves, Storage, Tables};
 
 use crate::rig::{grad, kind, leaf, values, watched_on};
 
@@ -21,6 +22,8 @@ const AWAY: usize = 1 << (usize::BITS - 2);
 struct Remote {
     seen: RefCell<Vec<Kind>>,
     is_unplugged: Cell<bool>,
+    /// The elements that its tasks have written.
+    written: Cell<usize>,
 }
 
 // SAFETY: the blocks are the heap's, moved by a constant.
@@ -61,6 +64,8 @@ unsafe impl Device for Remote {
             _ => return Ok(Outcome::Declined),
         };
         self.seen.borrow_mut().push(task.kind());
+        self.written
+            .update(|count| count + output.pattern().numel());
         let operands = [0, 1].map(|place| task.inputs().get(place).unwrap_or(output));
         let element =
             |address: *mut f32, index| address.wrapping_byte_sub(AWAY).wrapping_add(index);
@@ -132,10 +137,11 @@ fn a_device_and_a_storage_must_share_an_address_space() {
 fn values_and_gradients_cross_devices() -> Result {
     let (remote, mut tables) = (Remote::default(), Tables::<{ 1 << 16 }>::new());
     let ctx = Context::new(&mut tables, &Portable, &Heap)?;
-    let (first, second) = (
-        ctx.add_device(&remote, &remote)?,
-        ctx.add_device(&remote, &remote)?,
-    );
+    let first = ctx.add_device(&remote, &remote)?;
+    let second = match FEW_DEVICES {
+        true => first,
+        false => ctx.add_device(&remote, &remote)?,
+    };
     let data: Vec<f32> = (0..10_000u16).map(f32::from).collect();
     let x = leaf(&ctx, &data)?;
     let there = x
@@ -204,7 +210,12 @@ fn off_the_host_a_declined_operation_is_an_error() -> Result {
 fn with_no_host_device_read_only_memory_is_mirrored() -> Result {
     let (remote, mut tables) = (Remote::default(), Tables::<4096>::new());
     let ctx = Context::new(&mut tables, &remote, &remote)?;
-    let borrowed = ctx.borrow(&[1.0f32, 2.0], [2])?;
+    let borrowed = ctx.borrow(&[1.0f32, 2.0], [2]);
+    if FEW_DEVICES {
+        assert_eq!(kind(borrowed), ErrorKind::Device);
+        return ctx.check_consistency();
+    }
+    let borrowed = borrowed?;
     assert_eq!(values(&borrowed), [1.0, 2.0]);
     assert!(borrowed.is_read_only());
     assert_eq!(kind(borrowed.fill(0)), ErrorKind::ReadOnly);
@@ -291,14 +302,91 @@ fn each_device_of_a_context_takes_memory_from_its_own_storage() -> Result {
         let added: Vec<_> = std::iter::from_fn(|| ctx.add_device(&Portable, &Heap).ok()).collect();
         assert_eq!(
             (added.len(), kind(ctx.add_device(&Portable, &Heap))),
-            (15, ErrorKind::Device)
+            (if FEW_DEVICES { 1 } else { 15 }, ErrorKind::Device)
         );
-        let x = ctx.with_defaults(added[14], || leaf(ctx, &[3.0]))?;
+        let last = added[added.len() - 1];
+        let x = ctx.with_defaults(last, || leaf(ctx, &[3.0]))?;
         x.square()?.backward()?;
-        assert_eq!(
-            (x.grad()?.device(), first_storage.allocations()),
-            (added[14], 0)
-        );
+        assert_eq!((x.grad()?.device(), first_storage.allocations()), (last, 0));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_device_that_knows_no_composites_runs_their_parts() {
+    static DOUBLE: Operation = Operation::composite("double", |forward| {
+        let doubled = forward.input(0)?.copy()?;
+        doubled.add_to(forward.input(0)?, 1, 1).map(|()| doubled)
+    })
+    .with_gradient(&[Saves::NOTHING], |step| step.add_scaled(step.grad(), 2.0));
+
+    let (remote, mut tables) = (Remote::default(), Tables::<4096>::new());
+    let ctx = &Context::new(&mut tables, &remote, &remote).unwrap();
+    let x = leaf(ctx, &[3.0]).unwrap();
+    let y = DOUBLE.call(&[&x]).fuse([1]).unwrap();
+    y.backward().unwrap();
+    assert_eq!((values(&y), grad(&x)), (vec![6.0], vec![2.0]));
+}
+
+type Part = for<'c> fn(&Tensor<'c>) -> Result<Tensor<'c>>;
+
+/// Parts of a table of 4 by 6, and whether a first write to one is spared the zeroing.
+const PARTS: [(Part, bool); 6] = [
+    (|table| table.select(0, 0), !SMALL_CODE),
+    (|table| table.select(0, 3)?.slice(0, 1..), !SMALL_CODE),
+    (|table| table.slice(0, 1..3)?.t()?.flip(0), !SMALL_CODE),
+    (|table| table.flip(1), true),
+    (|table| table.select(1, 2), false),
+    (|table| table.slice(1, 1..), false),
+];
+
+/// Writes ones to a part of a new table, checks the table, and gives the size of the part.
+fn write_first<'c>(table: &Tensor<'c>, part: &Tensor<'c>) -> Result<usize> {
+    part.fill(1)?;
+    let mut expected = [0.0; 24];
+    for [index] in Joint::new([part.pattern()])?.indexes() {
+        expected[index] = 1.0;
+    }
+    assert_eq!(values(table), expected);
+    Ok(part.numel())
+}
+
+#[test]
+fn a_first_write_without_gaps_fills_only_the_rest_on_a_device() -> Result {
+    let (remote, mut tables) = (Remote::default(), Tables::<4096>::new());
+    let ctx = Context::new(&mut tables, &remote, &remote)?;
+    for (part, is_spared) in PARTS {
+        let table = ctx.zeros([4, 6])?;
+        let len = write_first(&table, &part(&table)?)?;
+        assert_eq!(remote.written.take(), if is_spared { 24 } else { 24 + len });
+    }
+    Ok(())
+}
+
+/// Counts the zeros in a table of 24 f32 just before the portable kernel writes to it.
+#[derive(Default)]
+struct ZeroCounter(Cell<usize>);
+
+// SAFETY: it writes nothing. It reads beyond the task, but only in a block that the watched storage
+// has filled with NaN, and that nothing else is using.
+unsafe impl Device for ZeroCounter {
+    fn run(&self, task: &Task<'_>) -> Result<Outcome> {
+        // SAFETY: as above.
+        let table = unsafe { *task.output().address::<[f32; 24]>() };
+        self.0.set(table.iter().filter(|&&x| x == 0.0).count());
+        Ok(Outcome::Declined)
+    }
+}
+
+#[test]
+fn a_first_write_without_gaps_zeroes_only_the_rest_on_the_host() -> Result {
+    let zeros = ZeroCounter::default();
+    watched_on(&zeros, 4096, |ctx, _| {
+        for (part, is_spared) in PARTS {
+            let table = ctx.zeros([4, 6])?;
+            let len = write_first(&table, &part(&table)?)?;
+            assert_eq!(zeros.0.get(), if is_spared { 24 - len } else { 24 });
+        }
         Ok(())
     })
 }

@@ -23,13 +23,40 @@ fn settings_can_be_installed_once() -> Result {
 }
 
 #[test]
-fn tables_that_the_system_refuses_shrink() {
+fn tables_may_be_allowed_more_than_the_system_has() {
     assert_eq!(
         Hosted::new()
             .table_bytes(usize::MAX)
             .scope(|ctx| ctx.ones([])?.item()),
         Ok(1.0f32)
     );
+}
+
+#[test]
+fn tables_grow_to_their_limit_and_no_further() -> Result {
+    // Four chunks, of which the last is cut short.
+    const LIMIT: usize = (4 << 20) + (1 << 10);
+    Hosted::new().table_bytes(LIMIT).scope(|ctx| {
+        let x = ctx.ones([])?.require_grad()?;
+        let (mut y, mut negations) = (x.clone(), 0);
+        while ctx.usage().peak < LIMIT / 4 * 3 {
+            (y, negations) = (y.neg()?, negations + 1);
+        }
+        let views = Vec::from_iter(std::iter::from_fn(|| x.detach().ok()));
+        let error = x.detach().unwrap_err().to_string();
+        assert!(
+            error.contains(&format!("tables are full ({LIMIT} bytes")),
+            "{error}"
+        );
+        assert_eq!(ctx.usage().used, LIMIT);
+        ctx.check_consistency()?;
+        drop(views);
+        y.backward()?;
+        assert_eq!(x.grad()?.item::<f32>()?, (-1f32).powi(negations));
+        drop((x, y));
+        assert_eq!(ctx.usage().used, 0);
+        ctx.check_consistency()
+    })
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod backward;
 mod callbacks;
+mod checkpoint;
+mod composites;
 mod contexts;
 mod custom;
 mod devices;
@@ -9,9 +11,11 @@ mod every_operation;
 mod faults;
 mod graphs;
 mod hosted;
+mod jvp;
 mod messages;
 mod outside;
 mod programs;
+mod recurrences;
 mod rig;
 mod tape;
 mod tensors;

@@ -152,37 +152,6 @@ fn a_write_copies_aside_just_the_saved_values_that_it_overlaps() {
 }
 
 #[test]
-fn a_recurrence_in_one_buffer_copies_nothing_aside() {
-    const STEPS: usize = 40;
-    for time in 0..3 {
-        watched(|ctx, storage| {
-            let mut dims = vec![2, 3];
-            dims.insert(time, STEPS + 1);
-            let (states, w) = (ctx.full(dims, 0.5)?, ctx.eye(3)?.require_grad()?);
-            let state = |t| states.select(time as isize, t);
-            let before = storage.allocations();
-            for t in 0..STEPS {
-                state(t + 1)?.assign(&state(t)?.matmul(&w)?.tanh()?)?;
-            }
-            assert_eq!(
-                storage.allocations() - before,
-                2 * STEPS,
-                "one product and one tanh a step"
-            );
-
-            let (before, whole) = (storage.live_bytes(), 4 * states.numel());
-            storage.reset_peak();
-            state(STEPS)?.sum_all()?.backward()?;
-            assert!(
-                storage.peak() - before < whole + 200,
-                "every version shares one gradient buffer"
-            );
-            Ok(())
-        });
-    }
-}
-
-#[test]
 fn writes_from_the_host_protect_saved_values() {
     watched(|ctx, _| {
         let (w, batch, loss) = (

@@ -86,6 +86,7 @@ parameters! {
     bool: |value| value.as_bool();
     usize: |value| value.as_u64()?.try_into().ok();
     isize: |value| value.as_i64()?.try_into().ok();
+    i64: |value| value.as_i64();
     String: |value| value.as_str().map(str::to_owned);
     f64: |value| value.as_f64().or_else(|| value.as_str()?.parse().ok());
     Scalar: |value| value.as_i64().map(Scalar::Int).or_else(|| f64::read(value).map(Scalar::Float));
@@ -94,6 +95,16 @@ parameters! {
 impl<T: Parameter> Parameter for Vec<T> {
     fn read(value: &Value) -> Option<Self> {
         value.as_array()?.iter().map(T::read).collect()
+    }
+}
+
+/// `None` for a parameter that the step leaves out.
+impl<T: Parameter> Parameter for Option<T> {
+    fn read(value: &Value) -> Option<Self> {
+        match value {
+            Value::Null => Some(None),
+            _ => T::read(value).map(Some),
+        }
     }
 }
 

@@ -3,11 +3,17 @@
 mod case;
 mod methods;
 mod player;
+mod released_device;
 mod values;
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
 use demitasse::alloc::{Guarded, Heap, Meter};
+use demitasse::device::{Index, Kind, Map, Outcome, Task};
+use demitasse::platform::SMALL_CODE;
 use demitasse::{Context, Cpu, DType, Device, Portable};
 
 use case::Case;
@@ -35,9 +41,15 @@ fn play(case: &Case, device: &dyn Device, float: DType) -> Result<(), String> {
 }
 
 fn play_all(device: &dyn Device) {
-    let cases = case::load(&case::folder()).unwrap_or_else(|why| panic!("{why}"));
+    play_each(
+        &case::load(&case::folder()).unwrap_or_else(|why| panic!("{why}")),
+        device,
+    );
+}
+
+fn play_each(cases: &[Case], device: &dyn Device) {
     let mut failures = Vec::new();
-    for case in &cases {
+    for case in cases {
         for float in [DType::F64, DType::F32] {
             let outcome = catch_unwind(AssertUnwindSafe(|| play(case, device, float)));
             if let Err(why) = outcome.unwrap_or_else(|_| Err("panicked".into())) {
@@ -65,9 +77,65 @@ fn on_the_cpu_device() {
     play_all(&Cpu::new());
 }
 
+/// Lacks the kinds that have fallbacks, and notes which it was asked for. It gives the error
+/// that a device with memory of its own causes by declining.
+#[derive(Default)]
+struct Older(RefCell<HashSet<Kind>>);
+
+impl Older {
+    const LACKS: [Kind; 5] = [
+        Kind::ArgSort,
+        Kind::Index(Index::ScatterMax),
+        Kind::Map(Map::Remainder),
+        Kind::Map(Map::FloorDivide),
+        Kind::Map(Map::Atan2),
+    ];
+}
+
+// SAFETY: it touches nothing.
+unsafe impl Device for Older {
+    fn run(&self, task: &Task<'_>) -> demitasse::Result<Outcome> {
+        if !Self::LACKS.contains(&task.kind()) {
+            return Ok(Outcome::Declined);
+        }
+        self.0.borrow_mut().insert(task.kind());
+        Err(demitasse::error!(Unsupported, "it has no such kernel"))
+    }
+}
+
+#[test]
+fn on_a_device_that_lacks_the_later_kernels() {
+    if SMALL_CODE {
+        return; // Such a build has no fallbacks.
+    }
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance/cases");
+    let mut cases = case::load(&folder).unwrap();
+    cases.retain(|case| {
+        matches!(
+            case.name.split_once('/'),
+            Some(("sorting" | "quotients", _))
+        )
+    });
+    let device = Older::default();
+    play_each(&cases, &device);
+    assert_eq!(device.0.into_inner(), HashSet::from(Older::LACKS));
+}
+
+#[test]
+fn windows_on_a_device_written_for_the_release() {
+    let (cpu, cases) = (Cpu::new(), case::load(&case::folder()).unwrap());
+    for case in cases
+        .iter()
+        .filter(|case| case.name.starts_with("windows/"))
+    {
+        let outcome = play(case, &released_device::Released(&cpu), DType::F32);
+        assert_eq!(outcome, Ok(()), "{}", case.name);
+    }
+}
+
 #[test]
 fn a_folder_without_cases_is_a_failure() {
-    let sources = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     assert!(case::load(&sources).is_err_and(|why| why.contains("no cases")));
 }
 

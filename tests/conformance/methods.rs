@@ -1,5 +1,11 @@
 //! The steps that are methods of `Tensor`.
 
+// Named, so that it is also found from the CUDA checker, which borrows this file.
+#[path = "families/mod.rs"]
+mod families;
+
+use std::collections::HashMap;
+
 use demitasse::prelude::*;
 use demitasse::{ConvOptions, Scalar};
 
@@ -10,6 +16,7 @@ use super::player::Fault;
 pub fn call<'c>(
     step: &Step,
     inputs: &[Tensor<'c>],
+    tensors: &HashMap<String, Tensor<'c>>,
     float: DType,
 ) -> Result<Option<Tensor<'c>>, Fault> {
     let scalar = |name| step.get::<Scalar>(name);
@@ -24,7 +31,13 @@ pub fn call<'c>(
         ("add_product", [x, a, b]) => x.add_product(a, b, scalar("alpha")?, scalar("beta")?)?,
         _ => match without_parameters(step.op(), inputs) {
             Some(result) => return Ok(Some(result?)),
-            None => return with_parameters(step, inputs, float).map(Some),
+            None => {
+                return match with_parameters(step, inputs, float) {
+                    Err(Fault::Unknown) => families::call(step, inputs, tensors, float),
+                    result => result,
+                }
+                .map(Some);
+            }
         },
     }
     Ok(None)
@@ -114,12 +127,7 @@ fn with_parameters<'c>(
         ("concat", parts) => Tensor::concat(parts, axis()?),
         ("stack", parts) => Tensor::stack(parts, axis()?),
         ("pad", [x]) => x.pad(axis()?, step.get("before")?, step.get("after")?),
-        (op, _) => {
-            return Err(Fault::Wrong(format!(
-                "no op `{op}` takes {} inputs",
-                inputs.len()
-            )));
-        }
+        _ => return Err(Fault::Unknown),
     }?)
 }
 

@@ -17,6 +17,8 @@ pub enum Fault {
     Refused(Error),
     /// A result is wrong, or the step makes no sense.
     Wrong(String),
+    /// The step is none of those that were asked to play it.
+    Unknown,
 }
 
 impl From<Error> for Fault {
@@ -36,6 +38,7 @@ impl fmt::Display for Fault {
         match self {
             Self::Refused(error) => error.fmt(f),
             Self::Wrong(why) => why.fmt(f),
+            Self::Unknown => f.write_str("no such op"),
         }
     }
 }
@@ -117,7 +120,7 @@ impl<'c> Player<'c> {
         let outcome = self.run(step, inputs).and_then(|_| Ok(ctx.synchronize()?));
         match outcome {
             Ok(()) => Err(Fault::Wrong("it should have failed".into())),
-            Err(Fault::Wrong(why)) => Err(Fault::Wrong(why)),
+            Err(fault @ (Fault::Wrong(_) | Fault::Unknown)) => Err(fault),
             Err(Fault::Refused(_)) => {
                 let after = state()?;
                 ensure(after == before, || {
@@ -170,7 +173,7 @@ impl<'c> Player<'c> {
                 let (got, want) = (a.overlaps(b), step.get::<bool>("overlap")?);
                 ensure(got == want, || format!("got {got}, want {want}"))?;
             }
-            _ => return methods::call(step, inputs, self.float),
+            _ => return methods::call(step, inputs, &self.tensors, self.float),
         }
         Ok(None)
     }

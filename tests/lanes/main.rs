@@ -8,5 +8,6 @@ mod errors;
 mod layouts;
 mod memory;
 mod precision;
+mod ranges;
 mod special;
 mod support;

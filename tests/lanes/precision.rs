@@ -1,8 +1,12 @@
 //! Long lanes, and values that cancel or overflow in the obvious formula.
 
+use demitasse::alloc::Heap;
+use demitasse::cpu::Isa;
 use demitasse::prelude::*;
+use demitasse::{Cpu, Device, Portable};
 
-use crate::support::{assert_close, portable, values};
+use crate::ranges::CHECKS;
+use crate::support::{assert_close, portable, sample, values, weighted};
 
 #[test]
 fn the_mean_of_2_to_the_25_ones_is_1_along_either_axis() -> Result {
@@ -134,6 +138,145 @@ fn past_2_to_the_31_elements() -> Result {
             [0, ROW as i32 - 3]
         );
         assert_eq!(x.any([1], false)?.to_array::<bool, 2>()?, [false, true]);
+        Ok(())
+    })
+}
+
+#[test]
+fn every_device_agrees_at_the_ends_of_the_range_and_on_zeros() -> Result {
+    let cpus = Isa::available().map(|isa| Cpu::new().using(isa));
+    let cpus = cpus.collect::<Result<Vec<_>>>()?;
+    let devices = cpus.iter().map(|cpu| cpu as &dyn Device);
+    for device in devices.chain([&Portable as _]) {
+        let mut tables = Box::new_uninit_slice(1 << 16);
+        let ctx = Context::new(&mut tables, device, &Heap)?;
+        CHECKS.iter().try_for_each(|check| check(&ctx))?;
+    }
+    Ok(())
+}
+
+/// f32 has a loop of its own, which centres on a guess from a few elements. f64 does not use it.
+#[test]
+fn f32_moments_match_f64_whatever_the_first_guess() -> Result {
+    let shapes: [fn(usize) -> f32; 6] = [
+        |i| (i as f32).sin(),
+        |i| 1e6 + (i as f32).sin(),
+        |i| if i % 203 == 0 { 1e5 } else { (i as f32).sin() },
+        |i| i as f32 * i as f32,
+        |_| 0.0,
+        // Rows that need rescaling lie among rows that do not.
+        |i| (i as f32).sin() * [1.0, 1e25, 1e-25][i / 203 % 3],
+    ];
+    portable(|ctx, _| {
+        for (shape, len) in shapes
+            .iter()
+            .flat_map(|it| [2, 5, 67, 203].map(|len| (it, len)))
+        {
+            let all = ctx.from_vec((0..3 * 6 * 203).map(shape).collect(), [3, 6, 203])?;
+            let single = all.narrow(2, 0, len)?;
+            let results = |dtype| -> Result<_> {
+                let x = all.cast(dtype)?.narrow(2, 0, len)?;
+                let scale = single.abs()?.max([2], false)?.cast(dtype)?.add(1e-35)?;
+                let weight = ctx.arange(1, len as i32 + 1, 1)?.cast(dtype)?.recip()?;
+                let results = [
+                    x.std([2], false, 1)?.div(&scale)?,
+                    x.flip(2)?
+                        .layer_norm([len], Some(&weight), Some(&weight), 1e-5)?,
+                    x.batch_norm(None, None, 1e-5)?,
+                ];
+                Ok(results
+                    .iter()
+                    .map(values)
+                    .collect::<Result<Vec<_>>>()?
+                    .concat())
+            };
+            assert_close(
+                &results(DType::F32)?,
+                &results(DType::F64)?,
+                2e-6,
+                "moments",
+            );
+        }
+        Ok(())
+    })
+}
+
+/// Lanes of one run, of two and of three, dense and interleaved, with one odd value anywhere.
+#[test]
+fn f32_moments_match_f64_over_any_axes_and_with_any_outlier() -> Result {
+    const OUTLIERS: [f32; 6] = [0.0, 1e4, 1e18, 1e30, f32::INFINITY, f32::NAN];
+    const BULKS: [(f32, f32); 5] = [
+        (0.0, 1.0),
+        (1e4, 0.01),
+        (1e20, 1e15),
+        (0.0, 1e-25),
+        (3.3, 0.0),
+    ];
+    const AXES: [&[isize]; 6] = [&[4], &[0], &[2], &[1, 4], &[0, 2, 4], &[0, 1, 2, 3, 4]];
+    let cases = OUTLIERS.iter().flat_map(|it| BULKS.map(|bulk| (*it, bulk)));
+    portable(|ctx, _| {
+        for (case, (outlier, (mean, spread))) in cases.enumerate() {
+            let value = |i: usize| match i == case * 37 % 1224 && outlier != 0.0 {
+                true => outlier,
+                false => mean + spread * (i as f32).sin(),
+            };
+            let single = ctx.from_vec((0..1224).map(value).collect(), [3, 2, 4, 3, 17])?;
+            let (single, double) = (single.flip(2)?, single.cast(DType::F64)?.flip(2)?);
+            let what = format!("{outlier} among {mean} ± {spread}");
+            for axes in AXES {
+                let std = |x: &Tensor<'_>| values(&x.std(axes, false, 1)?);
+                for (got, want) in std(&single)?.into_iter().zip(std(&double)?) {
+                    let is_close = (got - want).abs() <= 2e-6 * want;
+                    let are_nan = got.is_nan() && want.is_nan();
+                    assert!(is_close || are_nan, "{what}, {axes:?}: {got} for {want}");
+                }
+            }
+            let norms = |x: &Tensor<'_>| -> Result<_> {
+                let layer = x.layer_norm([3, 17], None, None, 1e-5)?;
+                Ok([values(&layer)?, values(&x.batch_norm(None, None, 1e-5)?)?].concat())
+            };
+            assert_close(&norms(&single)?, &norms(&double)?, 2e-6, &what);
+        }
+        Ok(())
+    })
+}
+
+/// A row that the f32 loops decline lies among others, and each gradient is both written and added to.
+#[test]
+fn f32_gradients_of_norms_match_f64() -> Result {
+    type Norm = for<'c> fn(&Tensor<'c>, &Tensor<'c>) -> Result<Tensor<'c>>;
+    let layer: Norm = |x, w| x.layer_norm(w.dims(), Some(w), None, 1e-5);
+    let batch: Norm = |x, w| x.batch_norm(Some(w), None, 1e-5);
+    portable(|ctx, _| {
+        for (norm, weights) in [(layer, 70), (batch, 3)] {
+            for outlier in [1.0, 1e25, f32::INFINITY, f32::NAN] {
+                let value = |i: usize| match i {
+                    100 => outlier,
+                    _ => 3.0 + (i as f32).sin(),
+                };
+                let all = ctx.from_vec((0..4 * 3 * 71).map(value).collect(), [4, 3, 71])?;
+                let gradients = |dtype| -> Result<_> {
+                    let x = all
+                        .cast(dtype)?
+                        .narrow(2, 0, 70)?
+                        .flip(2)?
+                        .detach()?
+                        .require_grad()?;
+                    let w = sample(ctx, &[weights], 1)?.cast(dtype)?.require_grad()?;
+                    for seed in 0..2 {
+                        weighted(&norm(&x, &w)?, seed)?.backward()?;
+                    }
+                    Ok([values(&x.grad()?)?, values(&w.grad()?)?].concat())
+                };
+                let what = format!("{weights} weights, with {outlier}");
+                assert_close(
+                    &gradients(DType::F32)?,
+                    &gradients(DType::F64)?,
+                    1e-5,
+                    &what,
+                );
+            }
+        }
         Ok(())
     })
 }

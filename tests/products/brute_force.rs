@@ -2,7 +2,7 @@
 
 use demitasse::pattern::Pattern;
 use demitasse::prelude::*;
-use demitasse::{Element, Scalar, TensorMeta};
+use demitasse::{Element, Rng, Scalar, TensorMeta};
 
 /// A seeded source of small numbers.
 pub struct Dice(pub u64);
@@ -53,6 +53,12 @@ impl Dice {
     }
 }
 
+/// Fills an integer tensor with values from the whole range of its dtype.
+pub fn fill_with_any<T: Element>(tensor: &Tensor, rng: &mut Rng) -> Result {
+    let any = |_| T::from_scalar(Scalar::Int(rng.next_u64() as i64));
+    tensor.copy_from_slice(&(0..tensor.numel()).map(any).collect::<Vec<_>>())
+}
+
 /// A tensor's values, with a letter for each axis.
 pub struct Term {
     pub labels: Vec<char>,
@@ -78,7 +84,7 @@ impl Term {
         })
     }
 
-    /// The product of `factors`, summed and broadcast to the labels and dims of this term.
+    /// The product of `factors`, summed and broadcast to the labels and dims of this term. It wraps.
     pub fn product_of(&self, factors: &[&Self]) -> Vec<i64> {
         let mut dims = [1; 128];
         for term in factors.iter().chain([&self]) {
@@ -93,7 +99,8 @@ impl Term {
                 (index[label], turn) = (turn % dims[label], turn / dims[label]);
             }
             let values = factors.iter().map(|term| term.values[term.place(&index)]);
-            sums[self.place(&index)] += values.product::<i64>();
+            let sum = &mut sums[self.place(&index)];
+            *sum = values.fold(1, i64::wrapping_mul).wrapping_add(*sum);
         }
         sums
     }

@@ -1,9 +1,9 @@
 //! `add_to` and `add_product` on any layouts, against brute force.
 
 use demitasse::prelude::*;
-use demitasse::{Element, bf16, f16};
+use demitasse::{Element, Error, Rng, bf16, f16};
 
-use crate::brute_force::{Dice, Term, assert_holds};
+use crate::brute_force::{Dice, Term, assert_holds, fill_with_any};
 
 /// Lengths on both sides of a tile, a block, a dot product's lanes and a run.
 const LENGTHS: &[usize] = &[1, 2, 3, 4, 5, 8, 9, 17, 65, 131, 1100];
@@ -20,7 +20,11 @@ fn check<T: Element>(dice: &mut Dice) -> Result {
     }
     let mut operand = || {
         let dims: Vec<usize> = joint.iter().map(|&dim| dice.pick(&[1, dim, dim])).collect();
-        dice.tensor::<T>(ctx, &dims)
+        let tensor = dice.tensor::<T>(ctx, &dims)?;
+        if T::DTYPE.is_integer() {
+            fill_with_any::<T>(&tensor, &mut Rng::new(dice.below(1 << 30) as u64))?;
+        }
+        Ok::<_, Error>(tensor)
     };
     let (a, b, c) = (operand()?, operand()?, operand()?);
     let (alpha, beta, has_b) = (
@@ -38,7 +42,9 @@ fn check<T: Element>(dice: &mut Dice) -> Result {
         old.product_of(&[&term(&a)?])
     };
     let want = sums.iter().zip(&old.values);
-    let want: Vec<i64> = want.map(|(sum, old)| alpha * sum + beta * old).collect();
+    let weighted =
+        |(sum, old): (&i64, &i64)| sum.wrapping_mul(alpha).wrapping_add(old.wrapping_mul(beta));
+    let want: Vec<i64> = want.map(weighted).collect();
     assert_holds::<T>(&c, &want, &format!("{c:?} from {a:?} and {b:?}"));
     Ok(())
 }
@@ -51,11 +57,20 @@ fn tuned_dtypes_match_brute_force() -> Result {
 }
 
 #[test]
-fn other_dtypes_match_brute_force() -> Result {
+fn half_floats_match_brute_force() -> Result {
     let mut dice = Dice(2);
     for _ in 0..100 {
         check::<f16>(&mut dice)?;
         check::<bf16>(&mut dice)?;
+    }
+    Ok(())
+}
+
+/// The values fill each dtype, so a sum in floats, or one that saturates, would differ.
+#[test]
+fn integer_sums_are_exact() -> Result {
+    let mut dice = Dice(3);
+    for _ in 0..100 {
         check::<i8>(&mut dice)?;
         check::<i16>(&mut dice)?;
         check::<i32>(&mut dice)?;

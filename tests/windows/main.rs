@@ -5,5 +5,8 @@ mod errors;
 mod index;
 mod join;
 mod memory;
+mod narrow_weights;
+mod padding;
 mod pool;
+mod resizing;
 mod support;

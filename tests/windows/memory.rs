@@ -1,6 +1,6 @@
 use demitasse::autograd::Backward;
 use demitasse::prelude::*;
-use demitasse::{ConvOptions, ErrorKind};
+use demitasse::{ConvOptions, ConvTransposeOptions, ErrorKind, PadMode, Padding, PoolOptions};
 
 use crate::support::*;
 
@@ -16,6 +16,27 @@ const OPERATIONS: &[(&[&[usize]], Operation)] = &[
     }),
     (&[&[2, 6, 6]], |x, _| x[0].max_pool2d(3, 2)),
     (&[&[2, 6, 6]], |x, _| x[0].avg_pool2d(3, 2)),
+    // None of these makes a padded copy.
+    (&[&[2, 3, 6, 6], &[4, 3, 3, 3], &[4]], |x, _| {
+        x[0].conv2d(
+            &x[1],
+            Some(&x[2]),
+            ConvOptions::new().stride(2).pad(Padding::Same),
+        )
+    }),
+    (&[&[2, 3, 4], &[3, 2, 3]], |x, _| {
+        x[0].conv_transpose1d(
+            &x[1],
+            None,
+            ConvTransposeOptions::new().pad(Padding::sides(0, 1)),
+        )
+    }),
+    (&[&[2, 6, 6]], |x, _| {
+        x[0].max_pool2d_with(PoolOptions::new(3).stride(2).padding(1))
+    }),
+    (&[&[2, 7]], |x, _| {
+        x[0].avg_pool1d_with(PoolOptions::new(2).pad(Padding::Same))
+    }),
     (&[&[50, 4]], |x, index| x[0].embedding(index)),
     (&[&[4, 50]], |x, index| x[0].index_select(1, index)),
     (&[&[50]], |x, index| x[0].gather(0, index)),
@@ -30,6 +51,10 @@ const WRITES: &[(&[&[usize]], Operation)] = &[
     (&[&[2, 3], &[2, 1]], |x, _| Tensor::concat(x, 1)),
     (&[&[2, 3], &[2, 3]], |x, _| Tensor::stack(x, 1)),
     (&[&[2, 3]], |x, _| x[0].pad(1, 1, 1)),
+    (&[&[2, 3]], |x, _| x[0].pad_constant([[1, 0], [2, 1]], 7)),
+    (&[&[2, 3]], |x, _| {
+        x[0].pad_with([[1, 0], [2, 1]], PadMode::Reflect)
+    }),
 ];
 
 fn inputs<'c>(ctx: &'c Context<'c>, dims: &[&[usize]]) -> Result<(Vec<Tensor<'c>>, Tensor<'c>)> {
@@ -69,6 +94,19 @@ fn backward_allocates_only_the_gradients() {
             Ok(())
         });
     }
+}
+
+/// Firmware runs from a plan that was made on the host, so every platform must give these counts.
+#[test]
+fn a_small_pool_asks_for_the_same_blocks_on_every_platform() {
+    checked(|ctx, memory| {
+        let x = ctx.ones([2, 7])?.require_grad()?;
+        x.prepare_read()?;
+        let before = memory.allocations();
+        x.adaptive_avg_pool1d(3)?;
+        assert_eq!(memory.allocations() - before, 5, "no taps are gathered");
+        Ok(())
+    });
 }
 
 #[test]

@@ -142,3 +142,32 @@ fn the_gradient_of_overlapping_max_pools_is_rounded_once() {
         Ok(())
     });
 }
+
+#[test]
+fn the_gradient_of_an_f32_mean_matches_that_of_f64() {
+    for seed in 0..120 {
+        checked(|ctx, _| {
+            let random = &mut Random(seed);
+            let kernel = [random.between(1, 4), random.between(1, 4)];
+            let stride = match seed % 3 {
+                0 => kernel,
+                _ => [random.between(1, 4), random.between(1, 4)],
+            };
+            let mut dims = random.dims(2, 5);
+            dims.extend(kernel.map(|len| len * random.between(1, 4) + random.between(0, 2) / 2));
+            let x = random.tensor(ctx, &dims)?;
+            let dy = random.tensor(ctx, x.avg_pool2d(kernel, stride)?.dims())?;
+            let mut gradients = |dtype| -> Result<_> {
+                let x = random.scrambled(&x.cast(dtype)?)?.require_grad()?;
+                let once = x.avg_pool2d(kernel, stride)?;
+                let twice = once.add(&x.avg_pool2d(kernel, stride)?)?;
+                let of = |y| gradient(y, &dy.cast(dtype)?, &x);
+                Ok([values(&of(&once)?), values(&of(&twice)?)].concat())
+            };
+            for (got, want) in gradients(DType::F32)?.iter().zip(gradients(DType::F64)?) {
+                assert!((got - want).abs() < 1e-5, "seed {seed}: {got} for {want}");
+            }
+            Ok(())
+        });
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::Graph;
 use super::pass::{Goal, Pass};
-use crate::context::graphs::GraphSet;
+use crate::context::records::GraphSet;
 use crate::{Result, Tensor, error};
 
 /// A backward pass with its options, for when [`Tensor::backward`] is not enough.
@@ -99,13 +99,13 @@ impl<'a, 'c> Backward<'a, 'c> {
             self.validate(graph)?;
             let mut pass = Pass::begin(graph, Goal::Inputs)?;
             for input in &*inputs {
-                pass.want(graph.track(input)?.node);
+                pass.want(graph.track(input)?.node.link());
             }
             if graph.tracks(self.output) {
                 self.drive(&mut pass, graph)?;
             }
             for input in &mut *inputs {
-                let node = graph.track(input)?.node;
+                let node = graph.track(input)?.node.link();
                 let whole = node.pending.get().map_or_else(
                     || graph.ctx.new_gradient(&node),
                     |pending| Ok(Tensor(graph.ctx.hold(pending))),
@@ -154,7 +154,7 @@ impl<'a, 'c> Backward<'a, 'c> {
 
     fn drive(&self, pass: &mut Pass<'c>, graph: &Graph<'c>) -> Result {
         let graphs = &graph.ctx.graphs;
-        let (root, state) = (graph.track(self.output)?.node, &graphs[graph.place]);
+        let (root, state) = (graph.track(self.output)?.node.link(), &graphs[graph.place]);
         pass.plan(root)?;
 
         let (own, older) = (GraphSet::only(graph.place), state.older.get());

@@ -1,6 +1,6 @@
 //! The handle of a graph.
 
-use crate::context::graphs::{GraphSet, MAX_GRAPHS};
+use crate::context::records::{GraphSet, MAX_GRAPHS};
 use crate::{Context, Result, error};
 
 const DEFAULT: u8 = 0;

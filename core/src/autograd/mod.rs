@@ -15,10 +15,13 @@
 mod backward;
 mod gradcheck;
 mod graph;
+mod jvp;
 mod order;
 mod pass;
+pub(crate) mod recompute;
 mod stored;
 
 pub use backward::{Backward, grad};
 pub use gradcheck::{Gradcheck, gradcheck};
 pub use graph::Graph;
+pub use jvp::jvp;

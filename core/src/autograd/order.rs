@@ -1,62 +1,65 @@
 //! Collections of nodes that are threaded through the nodes, and so need no memory.
+//!
+//! A collection owns a count on each of its nodes, so it must be emptied before it is dropped. A
+//! node is in at most one.
 
+use crate::context::cells::{Counted, Link, Optional};
 use crate::context::records::Node;
-use crate::context::tables::Link;
 
 /// Gives the youngest node first. It is a skew heap: logarithmic time a node, amortised.
 #[derive(Default)]
-pub(super) struct Heap(Option<Link<Node>>);
+pub(super) struct Heap(Option<Counted<Node>>);
 
 impl Heap {
-    pub fn push(&mut self, node: Link<Node>) {
-        node.left.set(None);
-        node.right.set(None);
-        self.0 = merge(self.0, Some(node));
+    pub fn push(&mut self, node: Counted<Node>) {
+        self.0 = merge(self.0.take(), Some(node));
     }
 
-    pub fn pop(&mut self) -> Option<Link<Node>> {
-        let top = self.0?;
-        self.0 = merge(top.left.get(), top.right.get());
+    pub fn pop(&mut self) -> Option<Counted<Node>> {
+        let top = self.0.take()?;
+        self.0 = merge(top.left.take(), top.right.take());
         Some(top)
     }
 }
 
 /// Walks down the right sides of both heaps, and hangs what it passes on the left.
 #[inline(never)]
-fn merge(mut a: Option<Link<Node>>, mut b: Option<Link<Node>>) -> Option<Link<Node>> {
-    let (mut root, mut last) = (None, None::<Link<Node>>);
+fn merge(mut a: Option<Counted<Node>>, mut b: Option<Counted<Node>>) -> Option<Counted<Node>> {
+    let (root, mut last) = (Optional::none(), None::<Link<Node>>);
     loop {
-        if b.is_some_and(|b| a.is_none_or(|a| b.stamp > a.stamp)) {
+        if let Some(other) = &b
+            && a.as_ref().is_none_or(|a| other.stamp > a.stamp)
+        {
             (a, b) = (b, a);
         }
-        match last {
-            Some(parent) => parent.left.set(a),
-            None => root = a,
-        }
-        let (Some(younger), Some(_)) = (a, b) else {
-            return root;
+        let younger = a.as_ref().map(Counted::link);
+        last.as_ref().map_or(&root, |parent| &parent.left).put(a);
+        let (Some(younger), Some(_)) = (younger, &b) else {
+            return root.into_inner();
         };
-        a = younger.right.replace(younger.left.get());
+        a = younger.right.take();
+        younger.right.put(younger.left.take());
         last = Some(younger);
     }
 }
 
 /// Last in, first out.
 #[derive(Default)]
-pub(super) struct Stack(Option<Link<Node>>);
+pub(super) struct Stack(Option<Counted<Node>>);
 
 impl Stack {
-    pub fn push(&mut self, node: Link<Node>) {
-        node.left.set(self.0.replace(node));
+    pub fn push(&mut self, node: Counted<Node>) {
+        node.left.put(self.0.take());
+        self.0 = Some(node);
     }
 
     pub fn top(&self) -> Option<Link<Node>> {
-        self.0
+        self.0.as_ref().map(Counted::link)
     }
 
-    pub fn pop(&mut self) -> Option<Link<Node>> {
-        let top = self.0?;
-        self.0 = top.left.get();
+    pub fn pop(&mut self) -> Option<Counted<Node>> {
+        let top = self.0.take()?;
+        self.0 = top.left.take();
         Some(top)
     }
 }

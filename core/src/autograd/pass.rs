@@ -1,25 +1,28 @@
 //! The backward traversal. It visits entries from the youngest to the oldest, without recursion.
 //!
-//! That order is what makes writes in place cheap: by the time it reaches a write, nothing has asked
-//! for the gradient of the version before, which can so take over the same buffer.
+//! That order makes writes in place cheap. When the pass reaches a write, nothing has yet added to
+//! the gradient of the version before it, so that version can take over the same buffer.
 
 use super::Graph;
 use super::order::{Heap, Stack};
-use crate::context::callbacks::Busy;
-use crate::context::graphs::Restore;
+use crate::capture::Event;
+use crate::context::cells::{Counted, Link};
 use crate::context::records::{Contents, Edge, Node, OUTPUT, PREVIOUS};
-use crate::context::tables::Link;
+use crate::context::restore::Restore;
+use crate::context::tensors::Busy;
 use crate::pattern::Pattern;
-use crate::{Backprop, Context, Result, Rule, Saves, Tensor, error};
+use crate::{Backprop, Context, Operation, Result, Saves, Tensor, error};
 
-/// The pass holds the node, and has it in one of its collections.
-const HELD: u8 = Node::LEAF << 1;
+/// The node is in one of the pass's collections.
+pub(super) const COLLECTED: u8 = Node::LASTING + 1;
 /// The output depends on the node.
-const REACHED: u8 = Node::LEAF << 2;
+const REACHED: u8 = COLLECTED << 1;
 /// The node's gradient is a result.
-const TARGET: u8 = Node::LEAF << 3;
+const TARGET: u8 = COLLECTED << 2;
 /// The node's gradient leads on to a result.
-const ON_THE_WAY: u8 = Node::LEAF << 4;
+const ON_THE_WAY: u8 = COLLECTED << 3;
+/// A checkpoint has computed the entry's saved values again, for this pass only.
+pub(super) const RECOMPUTED: u8 = COLLECTED << 4;
 const NEEDED: u8 = TARGET | ON_THE_WAY;
 
 /// Whose gradients a pass is for.
@@ -45,12 +48,8 @@ pub(super) struct Pass<'c> {
     _busy: Busy<'c>,
 }
 
-fn mark(node: &Node, mark: u8) {
-    node.marks.update(|marks| marks | mark);
-}
-
 /// The edges along which an entry passes its gradient on.
-fn gradient_edges(entry: &Node) -> impl Iterator<Item = Link<Edge>> + use<> {
+pub(super) fn gradient_edges(entry: &Node) -> impl Iterator<Item = Link<Edge>> + use<> {
     let graph = entry.graph;
     entry
         .edges()
@@ -92,10 +91,10 @@ impl<'c> Pass<'c> {
     }
 
     fn discover(&mut self, node: Link<Node>, marks: u8) {
-        if !node.has(HELD) {
-            self.to_explore.push(node.retained());
+        if !node.has(COLLECTED) {
+            self.to_explore.push(node.counted());
         }
-        mark(&node, HELD | marks);
+        node.mark(COLLECTED | marks);
     }
 
     /// Finds the entries between `root` and the targets, and anything that would stop the pass.
@@ -104,27 +103,27 @@ impl<'c> Pass<'c> {
         let mut oldest_first = Stack::default();
         while let Some(node) = self.to_explore.pop() {
             if node.has(REACHED) && node.stamp > self.oldest_target {
-                gradient_edges(&node).for_each(|edge| self.discover(edge.node, REACHED));
+                gradient_edges(&node).for_each(|edge| self.discover(edge.node.link(), REACHED));
             }
             oldest_first.push(node);
         }
-        let mut verdict = Ok(());
+        let mut outcome = Ok(());
         while let Some(node) = oldest_first.pop() {
-            self.to_visit.push(node);
-            if verdict.is_ok() && node.has(REACHED) {
-                verdict = self.judge(&node);
+            if outcome.is_ok() && node.has(REACHED) {
+                outcome = self.mark_needed(&node);
             }
+            self.to_visit.push(node);
         }
-        verdict
+        outcome
     }
 
     /// Marks what the pass needs a node for. All older nodes have their marks.
-    fn judge(&self, node: &Node) -> Result {
+    fn mark_needed(&self, node: &Node) -> Result {
         if node.has(Node::LEAF) {
             let Some(leaf) = node.leaf.get().filter(|_| self.goal == Goal::Leaves) else {
                 return Ok(());
             };
-            mark(node, TARGET);
+            node.mark(TARGET);
             return leaf
                 .gradient
                 .get()
@@ -133,7 +132,7 @@ impl<'c> Pass<'c> {
         if node.stamp <= self.oldest_target {
             return Ok(());
         }
-        let Some(operation) = node.operation.get() else {
+        let Some(operation) = node.operation() else {
             return Err(error!(
                 GraphFreed,
                 "an earlier backward freed these operations: use retain_graph, or untrack a reused buffer"
@@ -141,7 +140,7 @@ impl<'c> Pass<'c> {
         };
         let mut reads = Saves::NOTHING;
         for edge in gradient_edges(node).filter(|edge| edge.node.has(NEEDED)) {
-            mark(node, ON_THE_WAY);
+            node.mark(ON_THE_WAY);
             if edge.slot != PREVIOUS {
                 if operation.rule.is_none() {
                     return Err(error!(
@@ -183,18 +182,17 @@ impl<'c> Pass<'c> {
 
     pub fn run(&mut self, retain: bool) -> Result {
         while let Some(node) = self.to_visit.top() {
-            if let Some(operation) = node.operation.get().filter(|_| node.has(ON_THE_WAY)) {
-                self.pass_through(node, operation.rule)
+            if let Some(operation) = node.operation().filter(|_| node.has(ON_THE_WAY)) {
+                self.pass_through(node, operation)
                     .map_err(|error| error.during_gradient_of(&operation.routine.name))?;
                 if !retain {
                     self.ctx.free_entry(&node);
                 }
             }
-            self.to_visit.pop();
-            if node.has(TARGET) {
-                self.results.push(node)
-            } else {
-                self.finish_with(node)
+            match self.to_visit.pop() {
+                Some(target) if target.has(TARGET) => self.results.push(target),
+                Some(other) => self.finish_with(other),
+                None => {}
             }
         }
         self.succeeded = true;
@@ -210,6 +208,7 @@ impl<'c> Pass<'c> {
         }
         let gradient = match node.leaf.get().filter(|_| self.goal == Goal::Leaves) {
             Some(leaf) => {
+                ctx.mention(|| Event::AddsGradient(Tensor(ctx.hold(leaf.base)).base_id()));
                 let stored = ctx.stored_gradient(&leaf)?;
                 // A rule may read an earlier value of this very gradient while it adds to it.
                 ctx.protect_saved(&stored.0.region, stored.pattern())?;
@@ -217,12 +216,12 @@ impl<'c> Pass<'c> {
             }
             None => ctx.new_gradient(node)?,
         };
-        node.pending.set(Some(gradient.0.link().retained()));
+        node.pending.put(gradient.0.link().counted());
         Ok(gradient)
     }
 
     /// Hands an entry's gradient on to the version before it, and to its inputs.
-    fn pass_through(&self, entry: Link<Node>, rule: Option<Rule>) -> Result {
+    fn pass_through(&self, entry: Link<Node>, operation: &Operation) -> Result {
         let has_gradient = entry
             .pending
             .get()
@@ -231,14 +230,21 @@ impl<'c> Pass<'c> {
             return Ok(());
         }
         let whole = self.gradient(&entry)?;
-        let mut grad = whole.view_at(entry.written)?;
-        for edge in gradient_edges(&entry).filter(|edge| edge.node.has(NEEDED)) {
+        let mut grad = whole.view_at(entry.written.link())?;
+        let mut edges = gradient_edges(&entry).filter(|edge| edge.node.has(NEEDED));
+        let mut next = edges.next();
+        while let Some(edge) = next {
+            next = edges.next();
             // `fill_in` adds this edge last, so it comes first here, before any input adds to it.
             if edge.slot == PREVIOUS {
                 grad = grad.copy()?;
                 self.pass_to_previous(&entry, &whole, &edge.node)?;
-            } else if let Some(rule) = rule {
-                let dest = self.gradient(&edge.node)?.view_at(edge.view)?;
+            } else if let Some(rule) = operation.rule {
+                let dest = self.gradient(&edge.node)?.view_at(edge.view.link())?;
+                // A joint rule waits for the last input, when all have a gradient to add to.
+                if operation.is_joint && next.is_some() {
+                    continue;
+                }
                 rule(&Backprop {
                     node: entry,
                     input: edge.slot,
@@ -258,24 +264,26 @@ impl<'c> Pass<'c> {
             rest = self.ctx.new_gradient(entry)?;
             rest.add_floats(whole, 1.0)?;
         }
-        rest.view_at(entry.written)?.fill(0.0)?;
+        rest.view_at(entry.written.link())?.fill(0.0)?;
         if previous.pending.get().is_some() {
             return self.gradient(previous)?.add_floats(&rest, 1.0);
         }
-        previous.pending.set(Some(rest.0.into_link()));
+        previous.pending.put(rest.0.into_counted());
         Ok(())
     }
 
     #[inline(never)]
-    fn finish_with(&self, node: Link<Node>) {
-        let pending = node.pending.take();
+    fn finish_with(&self, node: Counted<Node>) {
+        let node = self.ctx.adopt(node);
         let is_stored = self.goal == Goal::Leaves && node.has(Node::LEAF);
-        if let Some(stored) = pending.filter(|_| is_stored && !self.succeeded) {
+        if let Some(stored) = node.pending.get().filter(|_| is_stored && !self.succeeded) {
             stored.region.contents.set(Contents::Broken);
         }
-        node.marks.update(|marks| marks & Node::LEAF);
-        self.ctx.let_go(pending);
-        self.ctx.let_go(Some(node));
+        if node.has(RECOMPUTED) {
+            self.ctx.clear(&node.saved);
+        }
+        node.marks.update(|marks| marks & Node::LASTING);
+        self.ctx.clear(&node.pending);
     }
 }
 

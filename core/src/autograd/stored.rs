@@ -1,24 +1,25 @@
 //! Joining and leaving a graph, and the gradients stored on its leaves.
 
 use super::Graph;
+use crate::capture::Event;
+use crate::context::cells::Link;
 use crate::context::records::{Contents, Node, Track};
-use crate::context::tables::Link;
 use crate::device::Params;
 use crate::{Context, Error, Result, Tensor, error};
 
 impl<'c> Context<'c> {
     /// Lazy zeros for the gradient of the base that `node` is a version of.
     pub(super) fn new_gradient(&'c self, node: &Node) -> Result<Tensor<'c>> {
-        self.new_dense(self.hold(node.whole), node.dtype, node.device)
+        self.new_dense(self.hold(node.whole.link()), node.dtype, node.device)
     }
 
     pub(super) fn stored_gradient(&'c self, leaf: &Track) -> Result<Tensor<'c>> {
-        let stored = match leaf.gradient.get() {
-            Some(stored) => stored,
-            None => self.new_gradient(&leaf.node)?.0.into_link(),
-        };
-        leaf.gradient.set(Some(stored));
-        Ok(Tensor(self.hold(stored)))
+        if let Some(stored) = leaf.gradient.get() {
+            return Ok(Tensor(self.hold(stored)));
+        }
+        let stored = self.new_gradient(&leaf.node)?;
+        leaf.gradient.put(stored.0.link().counted());
+        Ok(stored)
     }
 }
 
@@ -37,7 +38,8 @@ impl<'c> Graph<'c> {
                 ));
             }
             if !self.tracks(tensor) {
-                let track = tensor.new_version(self.place, None, &Params::NONE)?;
+                let track =
+                    tensor.new_version(self.place, None, &Params::NONE, self.ctx.next_stamp())?;
                 track.node.leaf.set(Some(track.link()));
                 self.ctx.join(track);
             }
@@ -73,7 +75,7 @@ impl<'c> Graph<'c> {
     pub fn grad(&self, tensor: &Tensor<'c>) -> Result<Tensor<'c>> {
         let view = || {
             let leaf = self.leaf(tensor)?;
-            check_whole(&leaf)?;
+            check_not_broken(&leaf)?;
             self.ctx
                 .stored_gradient(&leaf)?
                 .view_at(tensor.gradient_pattern()?.link())
@@ -86,11 +88,12 @@ impl<'c> Graph<'c> {
     pub fn has_grad(&self, tensor: &Tensor<'c>) -> Result<bool> {
         let leaf = self
             .leaf(tensor)
-            .and_then(|leaf| check_whole(&leaf).map(|()| leaf));
+            .and_then(|leaf| check_not_broken(&leaf).map(|()| leaf));
         let stored = leaf
             .map_err(|error| error.during(&"has_grad"))?
             .gradient
             .get();
+        self.ctx.mention(|| Event::AsksGradient(tensor.base_id()));
         Ok(stored.is_some_and(|stored| stored.region.contents.get() == Contents::Written))
     }
 
@@ -123,7 +126,7 @@ impl<'c> Graph<'c> {
             .track(self.place)
             .filter(|_| self.tracks(tensor))
         {
-            self.ctx.let_go(track.gradient.take());
+            self.ctx.clear(&track.gradient);
         }
     }
 
@@ -158,7 +161,7 @@ impl<'c> Graph<'c> {
     }
 }
 
-fn check_whole(leaf: &Track) -> Result {
+fn check_not_broken(leaf: &Track) -> Result {
     match leaf.gradient.get() {
         Some(stored) if stored.region.contents.get() == Contents::Broken => {
             stored.region.check_readable()
@@ -202,6 +205,15 @@ impl Tensor<'_> {
     /// Whether a leaf has a gradient yet. See [`Graph::has_grad`].
     pub fn has_grad(&self) -> Result<bool> {
         self.context().default_graph().has_grad(self)
+    }
+
+    /// Whether anything but this leaf holds its stored gradient, or a view of it.
+    #[doc(hidden)]
+    pub fn is_grad_shared(&self) -> Result<bool> {
+        let ours = self.grad()?;
+        // The leaf and `ours` hold the base. The base holds the region, and so does `ours` if it is a view.
+        let on_region = 1 + u32::from(ours.0.base.is_some());
+        Ok(ours.base().count() > 2 || ours.0.region.link().count() > on_region)
     }
 
     /// Copies values into a leaf's stored gradient. See [`Graph::set_grad`].

@@ -5,9 +5,10 @@
 
 use core::fmt::{self, Debug, Formatter};
 
+use super::{Backprop, Elements, Inputs, Leaks, Memory, Output, Tables};
 use crate::device::Task;
+use crate::meta::Element;
 use crate::storage::Block;
-use crate::{Backprop, Element, Elements, Inputs, Leaks, Memory, Operation, Output, Tables};
 
 macro_rules! show {
     ($([$($generics:tt)*] $name:ident $(<$($arguments:tt),*>)?: $($method:ident),*;)*) => {$(
@@ -27,7 +28,6 @@ show! {
     [T: Element] Elements<'_, T>: dims;
     [] Inputs<'_>: count, params;
     [] Memory<'_>: ;
-    [] Operation: name;
     [] Output<'_>: dims, dtype;
     [const BYTES: usize] Tables<BYTES>: len;
     [] Task<'_>: name, kind, params, inputs, output;

@@ -3,13 +3,26 @@
 #![allow(unsafe_code)]
 
 mod contraction;
+#[cfg(feature = "capture")]
+mod graphs;
 mod kind;
+pub(crate) mod levels;
+mod nest;
+mod packer;
 mod params;
+mod part;
 mod task;
 
 pub use contraction::{Contraction, Loop, Offsets};
+#[cfg(feature = "capture")]
+#[doc(hidden)]
+pub use graphs::Graphs;
 pub use kind::*;
+pub use nest::{Nest, StridedLoop};
+#[doc(hidden)]
+pub use packer::{Packer, Packing, StageOffer};
 pub use params::Params;
+pub(crate) use task::PortableKernel;
 pub use task::{Operand, Task};
 
 use crate::storage::AddressSpace;
@@ -47,7 +60,7 @@ pub enum Direction {
 /// - After [`Outcome::Done`], every element of the output holds what the task's [`Kind`] defines.
 ///   After [`Outcome::Declined`] or an error, no element has changed.
 /// - A task reads only its inputs' elements, and writes only its output's elements and its scratch.
-///   The gaps of a pattern may belong to someone else.
+///   [`Kind::AdamStep`] names its exceptions. The gaps of a pattern may belong to someone else.
 /// - On host memory the work is finished when `run` returns. Elsewhere it may be queued, if tasks,
 ///   transfers and the storage's releases take effect in the order of the calls.
 /// - `address_space` and `alignment` always give the same answers.
@@ -55,6 +68,17 @@ pub enum Direction {
 pub unsafe trait Device {
     /// Runs a task, or declines it.
     fn run(&self, task: &Task<'_>) -> Result<Outcome>;
+
+    /// Whether it has one kernel for the [composite](crate::Operation::composite) of this name.
+    /// Only then is it offered the whole as a task, which it may still decline. Otherwise it gets
+    /// the tasks of the operations that the composite is made of.
+    ///
+    /// The whole has the kind [`Kind::Custom`], unless a kind says that it is a composite or is
+    /// [fused](Kind::is_fused). Anyone can give a composite any name, so check the operands of such a task.
+    fn fuses(&self, name: &str) -> bool {
+        let _ = name;
+        false
+    }
 
     /// Where this device's operands must be.
     fn address_space(&self) -> AddressSpace {
@@ -91,6 +115,20 @@ pub unsafe trait Device {
     /// Waits for queued work, and reports its failures.
     fn synchronize(&self) -> Result {
         Ok(())
+    }
+
+    /// Its way to replay a captured program with one call. This is for demitasse's own crates.
+    #[cfg(feature = "capture")]
+    #[doc(hidden)]
+    fn graphs(&self) -> Option<&dyn Graphs> {
+        None
+    }
+
+    /// Its way to lay out a captured program's weights ahead. This is for demitasse's own crates.
+    #[cfg(feature = "capture")]
+    #[doc(hidden)]
+    fn packer(&self) -> Option<&dyn Packer> {
+        None
     }
 }
 

@@ -6,7 +6,8 @@ use crate::{Result, error};
 /// An operation's numbers, small enough to keep on the tape: three scalars, or six words, or a mix
 /// in which scalar `i` takes the place of words `2i` and `2i + 1`.
 ///
-/// A place past the end reads as 0 and cannot be set.
+/// Each built-in [`Kind`](super::Kind) has a typed reader of them; these methods are for operations of
+/// your own. A place past the end reads as 0 and cannot be set.
 ///
 /// ```
 /// use demitasse::device::Params;
@@ -94,7 +95,7 @@ impl Params {
     }
 
     #[inline]
-    const fn with_bits(self, place: usize, bits: u64) -> Self {
+    pub(super) const fn with_bits(self, place: usize, bits: u64) -> Self {
         let low = place.saturating_mul(2);
         self.with_word(low, bits as u32)
             .with_word(low | 1, (bits >> 32) as u32)

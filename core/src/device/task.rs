@@ -4,6 +4,7 @@ use super::{Kind, Params};
 use crate::Result;
 use crate::meta::DType;
 use crate::pattern::Pattern;
+use crate::platform::DEVICE_SHORTCUTS;
 use crate::storage::{Block, Storage};
 
 /// An input or the output of a [`Task`]. Memory index `i` of its pattern is element `i` from its
@@ -44,6 +45,26 @@ impl<'a> Operand<'a> {
     }
 }
 
+type Kernel = unsafe fn(&Task<'_>) -> Result;
+
+/// The built-in kernel that runs if a device declines a task. Where no device asks for it, it takes
+/// no bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct PortableKernel([Option<Kernel>; DEVICE_SHORTCUTS as usize]);
+
+impl PortableKernel {
+    pub const NONE: Self = Self([None; _]);
+
+    #[inline(always)]
+    pub const fn new(kernel: Kernel) -> Self {
+        Self([Some(kernel); _])
+    }
+
+    pub fn get(self) -> Option<Kernel> {
+        self.0.first().copied().flatten()
+    }
+}
+
 /// A checked call of an operation, which a device may run. Only a context makes one.
 ///
 /// - The operands' number, dims and dtypes are as the [`Kind`] describes.
@@ -57,6 +78,7 @@ pub struct Task<'a> {
     pub(crate) inputs: &'a [Operand<'a>],
     pub(crate) output: Operand<'a>,
     pub(crate) storage: &'a dyn Storage,
+    pub(crate) portable: PortableKernel,
 }
 
 impl<'a> Task<'a> {
@@ -93,5 +115,12 @@ impl<'a> Task<'a> {
     /// changes nothing.
     pub fn scratch(&self, bytes: usize, align: usize) -> Result<Block<'a>> {
         Block::new(self.storage, bytes, align)
+    }
+
+    /// Whether the storage [follows a plan of the first release](Storage::follows_v1_plan), which
+    /// holds only if the task takes the very scratch that it took then.
+    #[doc(hidden)]
+    pub fn follows_v1_plan(&self) -> bool {
+        self.storage.follows_v1_plan()
     }
 }

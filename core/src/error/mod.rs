@@ -71,6 +71,8 @@ pub enum ErrorKind {
     NotFound,
     /// A file or a sink could not be read or written.
     Io,
+    /// A value that was to be checked is NaN or infinite.
+    NotFinite,
 }
 
 /// The constant part of an error: its kind, and a text with one `{}` for each value.

@@ -2,7 +2,7 @@
 
 use super::rows::map;
 use crate::Result;
-use crate::device::Task;
+use crate::device::{MapParams, Task};
 
 /// The kernel of `Kind::Fill`.
 pub(crate) unsafe fn fill(task: &Task<'_>) -> Result {
@@ -10,8 +10,9 @@ pub(crate) unsafe fn fill(task: &Task<'_>) -> Result {
     let mut bits = 0u64;
     let bits = &raw mut bits;
     with_any!(dtype, T => {
+        let [value] = MapParams::of(task.params()).scalars();
         // SAFETY: a `u64` has the room and the alignment for any element.
-        unsafe { bits.cast::<T>().write(task.params().scalar(0)) };
+        unsafe { bits.cast::<T>().write(value) };
         Ok(())
     })?;
     with_bits!(dtype, T => {

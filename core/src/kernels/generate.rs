@@ -5,7 +5,7 @@ use core::f64::consts::TAU;
 use super::number::{Arithmetic, Number};
 use super::real::Real;
 use super::rows::{Row, for_each_row};
-use crate::device::{Operand, Task};
+use crate::device::{MapParams, Operand, Task};
 use crate::meta::{DType, Element, Scalar};
 use crate::rng::unit_f32;
 use crate::{Result, Rng};
@@ -34,15 +34,17 @@ unsafe fn generate<T: Element>(task: &Task<'_>, f: impl Fn(usize, *const T) -> T
 /// The random bits of each place.
 #[inline]
 fn stream(task: &Task<'_>) -> impl Fn(usize) -> u64 {
-    let key = task.params().int(2) as u64;
+    let key = MapParams::of(task.params()).key();
     move |place| Rng::bits_at(key, place as u64)
 }
 
 pub(crate) unsafe fn arange(task: &Task<'_>) -> Result {
-    let params = task.params();
+    let params = MapParams::of(task.params());
+    let ([start, step], [whole_start, whole_step]) =
+        (params.scalars::<f64, 2>(), params.scalars::<i64, 2>());
     let value = |is_float, place: usize| match is_float {
-        true => Scalar::Float(params.float(0) + place as f64 * params.float(1)),
-        false => Scalar::Int(params.int(0).plus(params.int(1).times(place as i64))),
+        true => Scalar::Float(start + place as f64 * step),
+        false => Scalar::Int(whole_start.plus(whole_step.times(place as i64))),
     };
     // SAFETY: the caller's promise, with the output's own type.
     with_number!(task.output().dtype(), T => unsafe {
@@ -56,7 +58,7 @@ pub(crate) unsafe fn uniform(task: &Task<'_>) -> Result {
 }
 
 unsafe fn uniform_as<T: Number<Wide: Real>>(task: &Task<'_>) -> Result {
-    let (low, high): (T::Wide, T::Wide) = (task.params().scalar(0), task.params().scalar(1));
+    let [low, high]: [T::Wide; 2] = MapParams::of(task.params()).scalars();
     let bits = stream(task);
     let draw = |place, _| {
         let unit = T::Wide::of(match T::DTYPE {
@@ -81,7 +83,7 @@ pub(crate) unsafe fn normal(task: &Task<'_>) -> Result {
 }
 
 unsafe fn normal_as<T: Number<Wide: Real>>(task: &Task<'_>) -> Result {
-    let (mean, std): (T::Wide, T::Wide) = (task.params().scalar(0), task.params().scalar(1));
+    let [mean, std]: [T::Wide; 2] = MapParams::of(task.params()).scalars();
     let bits = stream(task);
     let unit = |half: u32| T::Wide::of(half.into()) * T::Wide::of(1.0 / (1u64 << 32) as f64);
     let draw = |place, _| {
@@ -99,7 +101,8 @@ pub(crate) unsafe fn dropout(task: &Task<'_>) -> Result {
 }
 
 unsafe fn dropout_as<T: Number<Wide: Real>>(task: &Task<'_>) -> Result {
-    let (scale, threshold): (T::Wide, _) = (task.params().scalar(0), task.params().word(2));
+    let params = MapParams::of(task.params());
+    let ([scale], threshold) = (params.scalars::<T::Wide, 1>(), params.drop_threshold());
     let bits = stream(task);
     // SAFETY: the caller's promise, by which there is an input to read.
     unsafe {

@@ -3,28 +3,15 @@
 use core::cell::Cell;
 
 use super::number::{Arithmetic, Number};
-use crate::Result;
-use crate::device::{Index, Operand, Task};
-use crate::pattern::{Joint, MAX_AXES, Pattern};
+use crate::device::{Index, Lookup, Operand, Params, Task};
+use crate::pattern::Joint;
+use crate::platform::{SCATTER_SUMS, VECTOR_LOOPS};
+use crate::{Result, error};
 
 /// The places of the operands in a [`Row`].
 const VALUES: usize = 0;
 const INDEX: usize = 1;
 const TABLE: usize = 2;
-
-/// How many sums of f16 or bf16 are kept unrounded on the stack.
-const UNROUNDED: usize = if cfg!(target_os = "none") { 32 } else { 1024 };
-
-/// A task whose indexes are all in range.
-struct Lookup<'a> {
-    values: &'a Operand<'a>,
-    index: &'a Operand<'a>,
-    table: &'a Operand<'a>,
-    /// The indexed one of the six axes.
-    slot: usize,
-    /// The table's stride on that axis.
-    stride: isize,
-}
 
 /// A run of values: the memory index where each operand's starts, as if every index was 0, and its
 /// steps.
@@ -34,6 +21,16 @@ struct Row {
     len: usize,
 }
 
+fn visit_rows(loops: &Joint<3>, from: [usize; 3], visit: &dyn Fn(&Row)) {
+    for row in loops.rows() {
+        visit(&Row {
+            starts: core::array::from_fn(|of| (from[of] + row[of]) as isize),
+            steps: loops.row_strides(),
+            len: loops.row_len(),
+        });
+    }
+}
+
 /// The element at a memory index of an operand of any integer dtype.
 #[inline]
 unsafe fn read_integer(operand: &Operand<'_>, at: isize) -> i64 {
@@ -41,72 +38,55 @@ unsafe fn read_integer(operand: &Operand<'_>, at: isize) -> i64 {
     with_integer!(operand.dtype(), I => unsafe { operand.address::<I>().offset(at).read() as _ }, _ => 0)
 }
 
-impl<'a> Lookup<'a> {
-    /// Checks every index.
-    #[inline(never)]
-    unsafe fn new(
-        task: &Task<'a>,
-        values: &'a Operand<'a>,
-        table: &'a Operand<'a>,
-    ) -> Result<Self> {
-        let index = task.inputs().get(1).unwrap_or(values);
-        let slot = (task.params().word(0) as usize).min(MAX_AXES - 1);
-        let dim = table.pattern().padded_dims()[slot];
-        for [at] in Joint::new([index.pattern()])?.indexes() {
-            // SAFETY: the caller's promise, for a memory index of the pattern.
-            let place = unsafe { read_integer(index, at as isize) };
-            if !usize::try_from(place).is_ok_and(|place| place < dim) {
-                return Err(Index::out_of_range(place, dim));
-            }
-        }
-        Ok(Self {
-            values,
-            index,
-            table,
-            slot,
-            stride: table.pattern().padded_strides()[slot],
-        })
-    }
+/// The lookup of a task, if its indexes are all in range.
+unsafe fn checked<'a>(task: &'a Task<'a>) -> Result<Lookup<'a>> {
+    let lookup =
+        Lookup::of(task).ok_or_else(|| error!(Unsupported, "not a gather or a scatter"))?;
+    // SAFETY: the caller's promise, as for any kernel.
+    unsafe { lookup.check_indexes() }.map(|()| lookup)
+}
 
-    /// The loops over the axes that `keeps` names, as if every index was 0.
-    fn loops(&self, keeps: &dyn Fn(usize) -> bool) -> Result<Joint<3>> {
-        let part = |operand: &Operand<'_>, without: usize| {
-            let (pattern, mut dims) = (operand.pattern(), *operand.pattern().padded_dims());
-            for (slot, dim) in dims.iter_mut().enumerate() {
-                if slot == without || !keeps(slot) {
-                    *dim = 1;
+impl Lookup<'_> {
+    /// Fails with [`Index::out_of_range`] unless every index is below [`dim`](Self::dim).
+    ///
+    /// # Safety
+    ///
+    /// The operands are those of a task on host memory.
+    #[inline(never)]
+    pub unsafe fn check_indexes(&self) -> Result {
+        let joint = Joint::of_checked([self.index.pattern()])?;
+        let ([step], len) = (joint.row_strides(), joint.row_len() as isize);
+        with_integer!(self.index.dtype(), I => joint.rows().try_for_each(|[first]| {
+            let row = self.index.address::<I>().wrapping_add(first);
+            // SAFETY: the caller's promise, for an element of the row.
+            let mut places = (0..len).map(|at| -> i64 { unsafe { row.offset(at * step).read() as _ } });
+            // A search that never stops early can use vectors.
+            if VECTOR_LOOPS && step == 1 {
+                let valid = 0..=I::try_from(self.dim - 1).unwrap_or(I::MAX);
+                // SAFETY: as above, for the whole row.
+                let row = unsafe { core::slice::from_raw_parts(row, len as usize) };
+                if row.iter().fold(true, |all, place| all & (valid.start() <= place) & (place <= valid.end())) {
+                    return Ok(());
                 }
             }
-            Pattern::new(&dims, pattern.padded_strides(), pattern.offset())
-        };
-        Joint::new([
-            &part(self.values, MAX_AXES)?,
-            &part(self.index, MAX_AXES)?,
-            &part(self.table, self.slot)?,
-        ])
+            match places.find(|&place| place as u64 >= self.dim as u64) {
+                Some(place) => Err(Index::out_of_range(place, self.dim)),
+                None => Ok(()),
+            }
+        }))
     }
 
-    /// Visits every value once. With `by_lanes`, the values that could share a partner come one
-    /// after another; without, they come in the order that suits memory.
+    /// Visits every value once, in the order that suits memory.
     #[inline(never)]
-    fn for_each_row(&self, by_lanes: bool, visit: &dyn Fn(&Row)) -> Result {
-        let table_dims = self.table.pattern().padded_dims();
-        let is_inner = |slot| !by_lanes || slot == self.slot || table_dims.get(slot) == Some(&1);
-        let (outer, inner) = (self.loops(&|slot| !is_inner(slot))?, self.loops(&is_inner)?);
-        let offsets =
-            [self.values, self.index, self.table].map(|of| of.pattern().offset() as isize);
-        for lane in outer.indexes() {
-            for row in inner.rows() {
-                visit(&Row {
-                    // Both walks count the offset.
-                    starts: core::array::from_fn(|of| {
-                        lane[of] as isize - offsets[of] + row[of] as isize
-                    }),
-                    steps: inner.row_strides(),
-                    len: inner.row_len(),
-                });
-            }
-        }
+    fn for_each_row(&self, visit: &dyn Fn(&Row)) -> Result {
+        visit_rows(&self.loops()?, [0; 3], visit);
+        Ok(())
+    }
+
+    /// As `for_each_row`, with the values that could share a partner one after another.
+    fn for_each_row_by_groups(&self, visit: &dyn Fn(&Row)) -> Result {
+        let [groups, within] = &self.groups(self.table.pattern())?;
+        (groups.indexes()).for_each(|group| visit_rows(within, group, visit));
         Ok(())
     }
 
@@ -124,7 +104,7 @@ impl<'a> Lookup<'a> {
         // SAFETY: the caller promises a row of this lookup.
         let place =
             |i: isize| unsafe { read_integer(self.index, starts[INDEX] + i * steps[INDEX]) };
-        if steps[INDEX] == 0 && !cfg!(target_os = "none") {
+        if steps[INDEX] == 0 && VECTOR_LOOPS {
             let place = place(0);
             (0..len as isize).for_each(|i| pair(i, place));
         } else {
@@ -135,33 +115,48 @@ impl<'a> Lookup<'a> {
 
 /// The kernel of `Index::Gather`.
 pub(crate) unsafe fn gather(task: &Task<'_>) -> Result {
-    let table = task.inputs().first().unwrap_or(task.output());
     // SAFETY: the caller's promise.
-    let lookup = unsafe { Lookup::new(task, task.output(), table)? };
+    let lookup = unsafe { checked(task)? };
     // SAFETY: the indexes are in range, and `T` has the size of an element.
-    with_bits!(table.dtype(), T => lookup.for_each_row(false, &|row| unsafe {
+    with_bits!(lookup.table.dtype(), T => lookup.for_each_row(&|row| unsafe {
         lookup.for_each_pair::<T>(row, |value, partner, _| value.write(partner.read()));
     }))
 }
 
-/// The kernel of `Index::ScatterAdd`.
-pub(crate) unsafe fn scatter_add(task: &Task<'_>) -> Result {
-    let (values, table) = (
-        task.inputs().first().unwrap_or(task.output()),
-        task.output(),
-    );
-    // SAFETY: the caller's promise. The output is initialised before anything is added to it.
+/// As [`checked`], for a scatter, whose table then holds what it starts from.
+#[inline(always)]
+unsafe fn begin_scatter<'a>(task: &'a Task<'a>) -> Result<Lookup<'a>> {
+    // SAFETY: the caller's promise, as for any kernel.
     unsafe {
-        let lookup = Lookup::new(task, values, table)?;
-        if task.inputs().len() < 3 {
+        let lookup = checked(task)?;
+        if !lookup.has_addend {
             super::copy::fill(&Task {
                 inputs: &[],
-                params: &crate::device::Params::NONE,
+                params: &Params::NONE,
                 ..*task
             })?;
         }
-        with_any!(table.dtype(), T => add_values::<T>(&lookup))
+        Ok(lookup)
     }
+}
+
+/// The kernel of `Index::ScatterAdd`.
+pub(crate) unsafe fn scatter_add(task: &Task<'_>) -> Result {
+    // SAFETY: the caller's promise. The output is initialised before anything is added to it.
+    unsafe {
+        let lookup = begin_scatter(task)?;
+        with_any!(lookup.table.dtype(), T => add_values::<T>(&lookup))
+    }
+}
+
+/// The kernel of `Index::ScatterMax`.
+pub(crate) unsafe fn scatter_max(task: &Task<'_>) -> Result {
+    // SAFETY: the caller's promise.
+    let lookup = unsafe { begin_scatter(task)? };
+    // SAFETY: the operands are initialised i32s, and the indexes are in range.
+    lookup.for_each_row(&|row| unsafe {
+        lookup.for_each_pair::<i32>(row, |value, most, _| most.write(most.read().max(*value)));
+    })
 }
 
 unsafe fn add_values<T: Number>(lookup: &Lookup<'_>) -> Result {
@@ -170,7 +165,7 @@ unsafe fn add_values<T: Number>(lookup: &Lookup<'_>) -> Result {
         return unsafe { add_narrow_values::<T>(lookup) };
     }
     // SAFETY: the caller promises initialised operands of `T`, and the indexes are in range.
-    lookup.for_each_row(false, &|row| unsafe {
+    lookup.for_each_row(&|row| unsafe {
         lookup.for_each_pair::<T>(row, |value, sum, _| {
             sum.write(T::from_wide(
                 sum.read().to_wide().plus(value.read().to_wide()),
@@ -180,15 +175,15 @@ unsafe fn add_values<T: Number>(lookup: &Lookup<'_>) -> Result {
 }
 
 /// Remembers the latest sums as they were before rounding. A sum so loses precision only when an
-/// index that differs from its own by a multiple of [`UNROUNDED`] takes its place.
+/// index that differs from its own by a multiple of [`SCATTER_SUMS`] takes its place.
 #[inline(never)]
 unsafe fn add_narrow_values<T: Number>(lookup: &Lookup<'_>) -> Result {
-    let mut latest = [(core::ptr::null_mut::<T>(), T::Wide::ZERO); UNROUNDED];
+    let mut latest = [(core::ptr::null_mut::<T>(), T::Wide::ZERO); SCATTER_SUMS];
     let latest = Cell::from_mut(&mut latest).as_array_of_cells();
     // SAFETY: as in `add_values`.
-    lookup.for_each_row(true, &|row| unsafe {
+    lookup.for_each_row_by_groups(&|row| unsafe {
         lookup.for_each_pair::<T>(row, |value, sum, place| {
-            let memory = &latest[place % UNROUNDED];
+            let memory = &latest[place % SCATTER_SUMS];
             let old = match memory.get() {
                 (address, unrounded) if address == sum => unrounded,
                 _ => sum.read().to_wide(),

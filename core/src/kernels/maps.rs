@@ -7,7 +7,7 @@ use super::number::{Arithmetic, no_kernel};
 use super::real::{Real, logistic};
 use super::staged;
 use crate::Result;
-use crate::device::Task;
+use crate::device::{MapParams, Task};
 use crate::meta::{DType, Element, Scalar};
 
 /// Above this, softplus is the identity.
@@ -15,26 +15,27 @@ pub(crate) const SOFTPLUS_THRESHOLD: f64 = 20.0;
 /// `1 / √(2π)`.
 pub(crate) const NORMAL_PEAK: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0;
 
-/// Evaluates `$body` with `$T` as the type that `$dtype` computes in, if it is one of those listed.
+/// Evaluates `$body` with `$T` as the [`loop_dtype`] of `$dtype`, if it is one of those listed.
 macro_rules! with_wide {
     ($dtype:expr, floats, $T:ident => $body:expr) => { with_wide!($dtype, [f32 f64], $T => $body) };
     ($dtype:expr, numbers, $T:ident => $body:expr) => { with_wide!($dtype, [f32 f64 i32 i64], $T => $body) };
     ($dtype:expr, bits, $T:ident => $body:expr) => { with_wide!($dtype, [i32 i64 bool], $T => $body) };
     ($dtype:expr, any, $T:ident => $body:expr) => { with_wide!($dtype, [f32 f64 i32 i64 bool], $T => $body) };
     ($dtype:expr, [$($type:ident)*], $T:ident => $body:expr) => {
-        match wide($dtype) {
+        match loop_dtype($dtype) {
             $(<$type>::DTYPE if const { <$type>::DTYPE.is_built() } => { type $T = $type; $body })*
             _ => Err(no_kernel($dtype)),
         }
     };
 }
 
+/// The element type of the loop that serves `dtype`. It is the wide one, except that bools have loops of
+/// their own, which give the results of i32 without converting.
 #[inline]
-fn wide(dtype: DType) -> DType {
-    match dtype {
-        DType::F16 | DType::BF16 if dtype.is_built() => DType::F32,
-        DType::I8 | DType::I16 | DType::U8 if dtype.is_built() => DType::I32,
-        other => other,
+fn loop_dtype(dtype: DType) -> DType {
+    match dtype == DType::Bool || !dtype.is_built() {
+        true => dtype,
+        false => dtype.wide(),
     }
 }
 
@@ -53,8 +54,8 @@ macro_rules! kernels {
         pub(crate) unsafe fn $name(task: &Task<'_>) -> Result {
             #[inline]
             unsafe fn of<T: $Bound>(task: &Task<'_>) -> Result {
-                $(let [$($scalar),*] = core::array::from_fn(|place| task.params().scalar::<T>(place));)?
-                let stand_in = None::<T>$(.or({ let $last = task.params().scalar(0); Some($last) }))?;
+                $(let [$($scalar),*] = MapParams::of(task.params()).scalars::<T, _>();)?
+                let stand_in = None::<T>$(.or({ let [$last] = MapParams::of(task.params()).scalars(); Some($last) }))?;
                 let formula = move |($($input,)* $($last,)?): ($(kernels!(@type $($Input)?),)* $(kernels!(@T $last),)?)| $formula;
                 // SAFETY: the caller's promise, and the member's types.
                 unsafe { staged::map(task, stand_in, formula) }
@@ -81,16 +82,16 @@ kernels! {
         sign(x) = sign_of(x);
         add(a; b) = a.plus(b);
         mul(a; b) = a.times(b);
-        maximum(a; b) = a.greater(b);
-        minimum(a; b) = a.lesser(b);
+        maximum(a; b) = a.maximum(b);
+        minimum(a; b) = a.minimum(b);
         eq(a; b) = a == b;
         ne(a; b) = a != b;
         lt(a; b) = a < b;
         le(a; b) = a <= b;
         gt(a; b) = a > b;
         ge(a; b) = a >= b;
-        is_inf(x) = x.minus(x).is_nan() & !x.is_nan();
-        is_finite(x) = !x.minus(x).is_nan();
+        is_inf(x) = !x.is_finite() & !x.is_nan();
+        is_finite(x) = x.is_finite();
         choose(mask: bool, a; b) = if mask { a } else { b };
         masked_fill(mask: bool, x)[value] = if mask { value } else { x };
     }
@@ -105,6 +106,8 @@ kernels! {
         sub(a; b) = a.minus(b);
         div(a; b) = a.over(b);
         pow(a; b) = a.power(b);
+        remainder(a; b) = floored_remainder(a, b);
+        floor_divide(a; b) = floored_quotient(a, b);
     }
     bits: Bits {
         bit_and(a; b) = a & b;
@@ -123,6 +126,7 @@ kernels! {
         sin(x) = x.sin();
         cos(x) = x.cos();
         tanh(x) = x.tanh();
+        atan2(a, b) = a.atan2(b);
         sigmoid(x) = logistic(x);
         erf(x) = x.erf();
         gelu(x) = x * normal_cdf(x);
@@ -155,6 +159,39 @@ kernels! {
 fn sign_of<T: Arithmetic>(x: T) -> T {
     let step = |is_on| if is_on { T::ONE } else { T::ZERO };
     step(x > T::ZERO).minus(step(x < T::ZERO))
+}
+
+/// Whether the remainder of a truncating division shows that it rounded up.
+#[inline(always)]
+fn is_opposed<T: Arithmetic>(rest: T, divisor: T) -> bool {
+    rest != T::ZERO && (rest < T::ZERO) != (divisor < T::ZERO)
+}
+
+#[inline(always)]
+fn floored_remainder<T: Arithmetic>(a: T, b: T) -> T {
+    let rest = a.modulo(b);
+    if is_opposed(rest, b) {
+        rest.plus(b)
+    } else {
+        rest
+    }
+}
+
+/// `floor(a / b)` would be one too high where a quotient of floats rounds up to a whole number.
+#[inline(always)]
+fn floored_quotient<T: Arithmetic>(a: T, b: T) -> T {
+    let (rest, plain) = (a.modulo(b), a.over(b));
+    let mut quotient = a.minus(rest).over(b);
+    if is_opposed(rest, b) {
+        quotient = quotient.minus(T::ONE);
+    }
+    if b == T::ZERO {
+        plain
+    } else if quotient == T::ZERO {
+        plain.times(T::ZERO)
+    } else {
+        quotient.nearest_whole()
+    }
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@
 #![allow(unsafe_code)]
 
 /// Runs `$body` for each `$i` below `$count`, which is at least 1. A build optimised for size would
-/// test at the top of a `for`, and take two more instructions a turn.
+/// test at the top of a `for`, and take two more instructions an iteration.
 macro_rules! each {
     ($i:ident < $count:expr => $body:expr) => {{
         let (mut $i, mut left): (isize, usize) = (0, $count);
@@ -31,9 +31,13 @@ pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod generate;
 pub(crate) mod index;
-pub(crate) mod lane;
 pub(crate) mod maps;
 pub(crate) mod pool;
+mod pool_spread;
 pub(crate) mod real;
 pub(crate) mod rows;
+pub(crate) mod rowwise;
+pub(crate) mod sort;
 mod staged;
+#[cfg(feature = "quantized")]
+pub(crate) mod unclipped;

@@ -13,6 +13,10 @@ pub(crate) trait Arithmetic: Element {
     fn minus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
     fn over(self, other: Self) -> Self;
+    /// The remainder of a division that truncates, which has the sign of `self`.
+    fn modulo(self, divisor: Self) -> Self;
+    /// A half is rounded down.
+    fn nearest_whole(self) -> Self;
     fn power(self, exponent: Self) -> Self;
     fn negated(self) -> Self;
     fn magnitude(self) -> Self;
@@ -22,25 +26,56 @@ pub(crate) trait Arithmetic: Element {
         self.partial_cmp(&self).is_none()
     }
 
-    /// The greater, or NaN if either is.
+    #[inline(always)]
+    fn is_finite(self) -> bool {
+        !self.minus(self).is_nan()
+    }
+
+    /// The greater, or NaN if either is. Of equals it keeps `self`, so a zero keeps its sign.
     #[inline(always)]
     fn greater(self, other: Self) -> Self {
-        if (self > other) | self.is_nan() {
-            self
-        } else {
+        if (other > self) | other.is_nan() {
             other
+        } else {
+            self
         }
     }
 
-    /// The lesser, or NaN if either is.
+    /// The lesser, as [`greater`](Self::greater).
     #[inline(always)]
     fn lesser(self, other: Self) -> Self {
-        if (self < other) | self.is_nan() {
-            self
-        } else {
+        if (other < self) | other.is_nan() {
             other
+        } else {
+            self
         }
     }
+
+    /// As [`greater`](Self::greater), with +0 above −0, so that the order of the two is no matter.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        if are_float_zeros(self, other) {
+            // A sum of zeros is −0 only if both are.
+            self.plus(other)
+        } else {
+            self.greater(other)
+        }
+    }
+
+    /// As [`lesser`](Self::lesser), with −0 below +0.
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        if are_float_zeros(self, other) {
+            self.negated().minus(other).negated()
+        } else {
+            self.lesser(other)
+        }
+    }
+}
+
+#[inline(always)]
+fn are_float_zeros<T: Arithmetic>(a: T, b: T) -> bool {
+    (const { T::DTYPE.is_float() }) & (a == T::ZERO) & (b == T::ZERO)
 }
 
 macro_rules! arithmetic {
@@ -63,6 +98,11 @@ arithmetic!(f32, f64: 0.0, 1.0, {
     minus(a, b) = a - b;
     times(a, b) = a * b;
     over(a, b) = a / b;
+    modulo(a, b) = libm::Libm::<Self>::fmod(a, b);
+    nearest_whole(a) = {
+        let below = libm::Libm::<Self>::floor(a);
+        if a - below > 0.5 { below + 1.0 } else { below }
+    };
     // Cubes are common, and the general way takes many times as long.
     power(a, b) = if b == 3.0 { a * a * a } else { libm::Libm::<Self>::pow(a, b) };
     negated(a) = -a;
@@ -73,6 +113,8 @@ arithmetic!(i32, i64: 0, 1, {
     minus(a, b) = a.wrapping_sub(b);
     times(a, b) = a.wrapping_mul(b);
     over(a, b) = if b == 0 { 0 } else { a.wrapping_div(b) };
+    modulo(a, b) = a.checked_rem(b).unwrap_or(0);
+    nearest_whole(a) = a;
     power(a, b) = {
         // With a negative exponent only 1 and -1 do not truncate to 0.
         let mut power = Self::from(b >= 0 || a.unsigned_abs() == 1);
@@ -92,12 +134,14 @@ arithmetic!(bool: false, true, {
     minus(a, b) = a ^ b;
     times(a, b) = a & b;
     over(a, b) = a & b;
+    modulo(_a, _b) = false;
+    nearest_whole(a) = a;
     power(a, b) = a | !b;
     negated(a) = a;
     magnitude(a) = a;
 });
 
-/// A type that is stored, with the type that it is computed in.
+/// A type that is stored, with the Rust type of its [`DType::wide`].
 pub(crate) trait Number: Element {
     type Wide: Arithmetic;
 
@@ -107,6 +151,8 @@ pub(crate) trait Number: Element {
 
 macro_rules! number {
     ($($type:ty as $wide:ty, |$x:ident| $narrow:expr;)*) => {$(
+        const _: () = assert!(<$type>::DTYPE.wide() as u8 == <$wide>::DTYPE as u8);
+
         impl Number for $type {
             type Wide = $wide;
 

@@ -6,6 +6,7 @@ use crate::device::{Operand, Task};
 use crate::error::in_place;
 use crate::meta::Element;
 use crate::pattern::{Joint, Pattern};
+use crate::platform::VECTOR_LOOPS;
 
 /// The output and up to three inputs.
 pub(super) const OPERANDS: usize = 4;
@@ -66,7 +67,7 @@ pub(super) unsafe fn map_row<I: Arguments, O: Element>(row: &Row, f: &impl Fn(I)
     let &Row { starts, steps, len } = row;
     let output = starts[0].cast::<O>();
     // A loop of its own lets the compiler use vectors, where the target has any.
-    if !cfg!(target_os = "none") && row.is_dense(I::COUNT) {
+    if VECTOR_LOOPS && row.is_dense(I::COUNT) {
         for i in 0..len as isize {
             // SAFETY: `i` is within the row, and an element is read before it is written.
             unsafe { output.offset(i).write(f(I::load(&starts, |_| i))) }

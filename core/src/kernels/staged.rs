@@ -9,9 +9,7 @@ use crate::Result;
 use crate::device::{Operand, Task};
 use crate::meta::{DType, Element};
 use crate::pattern::Pattern;
-
-/// Elements converted at a time. The buffers are on the stack.
-const CHUNK: usize = if cfg!(target_os = "none") { 8 } else { 256 };
+use crate::platform::CONVERTED_ELEMENTS;
 
 /// As [`rows::map`](super::rows::map), but an operand of a narrow dtype shows as its wide type.
 ///
@@ -57,12 +55,12 @@ unsafe fn for_each_wide_row(
 /// Shows `visit` a row of the task chunk by chunk, with each narrow operand replaced by a buffer.
 unsafe fn stage(task: &Task<'_>, row: &Row, visit: &dyn Fn(&Row)) {
     // Every narrow dtype computes in four bytes.
-    let mut buffers = MaybeUninit::<[[u32; CHUNK]; OPERANDS]>::uninit();
-    let buffers = buffers.as_mut_ptr().cast::<[u32; CHUNK]>();
+    let mut buffers = MaybeUninit::<[[u32; CONVERTED_ELEMENTS]; OPERANDS]>::uninit();
+    let buffers = buffers.as_mut_ptr().cast::<[u32; CONVERTED_ELEMENTS]>();
     let operands = || core::iter::once(task.output()).chain(task.inputs());
-    for done in (0..row.len).step_by(CHUNK) {
+    for done in (0..row.len).step_by(CONVERTED_ELEMENTS) {
         let mut chunk = Row {
-            len: CHUNK.min(row.len - done),
+            len: CONVERTED_ELEMENTS.min(row.len - done),
             ..*row
         };
         let mut pending = None;

@@ -84,6 +84,18 @@ impl DType {
         !self.is_float() && !matches!(self, Self::Bool)
     }
 
+    /// The dtype that kernels compute in, and keep their sums in: f32 for f16 and bf16, i32 for bool
+    /// and the integers below 32 bits, and otherwise this one.
+    #[doc(alias = "acc_type", alias = "opmath_type")]
+    #[must_use]
+    pub const fn wide(self) -> Self {
+        match self {
+            Self::F16 | Self::BF16 => Self::F32,
+            Self::Bool | Self::I8 | Self::I16 | Self::U8 => Self::I32,
+            Self::F32 | Self::F64 | Self::I32 | Self::I64 => self,
+        }
+    }
+
     /// Whether this build has the dtype's kernels.
     pub const fn is_built(self) -> bool {
         match self {
@@ -95,6 +107,18 @@ impl DType {
             Self::I16 => cfg!(feature = "i16"),
             Self::I64 => cfg!(feature = "i64"),
             Self::U8 => cfg!(feature = "u8"),
+        }
+    }
+
+    /// Whether it is a float of 16 bits that this build has. In a build with none, what depends on
+    /// this is not linked.
+    #[inline]
+    #[doc(hidden)]
+    pub const fn is_half(self) -> bool {
+        match self {
+            Self::F16 => Self::F16.is_built(),
+            Self::BF16 => Self::BF16.is_built(),
+            _ => false,
         }
     }
 }

@@ -3,8 +3,7 @@
 //! A gradient kernel takes the output's gradient, and the input or the output. It is linear in the
 //! first, so it is its own rule for that; the rule for the second gives the higher derivatives.
 
-use super::elementwise::map;
-use super::unary::{INPUT, OUTPUT, methods};
+use super::elementwise::{INPUT, OUTPUT, map, methods};
 use crate::error::named;
 use crate::kernels::maps::{NORMAL_PEAK, SOFTPLUS_THRESHOLD, integer_limits};
 use crate::meta::Scalar;
@@ -17,7 +16,7 @@ const CURVED: &[Saves] = &[Saves::input(1), Saves::input(0).and(Saves::input(1))
 
 static RELU: Operation =
     map!("relu", Relu, relu, Numbers).with_gradient(OUTPUT, |step| at_output(step, &RELU_GRAD));
-static RELU_GRAD: Operation = map!("relu_grad", ReluGrad, relu_grad, Floats)
+pub(super) static RELU_GRAD: Operation = map!("relu_grad", ReluGrad, relu_grad, Floats)
     .with_gradient(STRAIGHT, |step| again(step, &RELU_GRAD));
 
 // Unless the slope is negative, the output is positive just where the input is.

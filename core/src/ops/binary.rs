@@ -1,9 +1,8 @@
 //! Arithmetic on two operands, into a new tensor or in place.
 
-use super::elementwise::map;
+use super::elementwise::{INPUT, NOTHING, map};
 use super::operand::{Side, TensorOrScalar};
-use super::unary::{INPUT, NOTHING};
-use crate::device::Params;
+use crate::device::MapParams;
 use crate::error::named;
 use crate::meta::Scalar;
 use crate::{Backprop, Operation, Result, Saves, Tensor};
@@ -21,9 +20,8 @@ static MUL: Operation = map!("mul", Mul, mul, Any)
     .with_gradient(&[Saves::input(1), Saves::input(0)], |step| {
         step.add_product(step.grad(), &step.input(1 - step.wanted())?, 1.0)
     });
-static MUL_SCALAR: Operation = map!("mul", Mul, mul, Any).with_gradient(NOTHING, |step| {
-    step.add_scaled(step.grad(), step.params().float(0))
-});
+static MUL_SCALAR: Operation = map!("mul", Mul, mul, Any)
+    .with_gradient(NOTHING, |step| step.add_scaled(step.grad(), step.scalar()));
 
 pub(super) static DIV: Operation = map!("div", Div, div, Numbers).with_gradient(
     &[Saves::input(1), Saves::input(1).and(Saves::OUTPUT)],
@@ -73,7 +71,7 @@ static POW_HALF: Operation = map!("pow", Sqrt, sqrt, Floats).with_gradient(INPUT
 static POW_MINUS_HALF: Operation = map!("pow", Rsqrt, rsqrt, Floats).with_gradient(INPUT, to_base);
 
 fn to_base(step: &Backprop<'_, '_>) -> Result {
-    match step.params().float(0) {
+    match step.scalar() {
         0.0 => Ok(()),
         exponent => step.add_product(step.grad(), &step.input(0)?.powf(exponent - 1.0)?, exponent),
     }
@@ -114,7 +112,7 @@ extremum!(
 
 static ADD_OVER_SQRT: Operation = map!("add_over_sqrt", AddOverSqrt, add_over_sqrt, Floats)
     .with_gradient(&[Saves::input(1), BOTH, Saves::NOTHING], |step| {
-        let [alpha, beta, eps] = [0, 1, 2].map(|place| step.params().float(place));
+        let [alpha, beta, eps]: [f64; 3] = MapParams::of(&step.params()).scalars();
         if step.wanted() == 2 {
             return if beta == 0.0 {
                 Ok(())
@@ -305,10 +303,7 @@ impl<'c> Tensor<'c> {
     /// ```
     #[doc(alias = "addcdiv_", alias = "add_quotient")]
     pub fn add_over_sqrt(&self, a: &Self, b: &Self, alpha: f64, beta: f64, eps: f64) -> Result {
-        let params = Params::NONE
-            .with_float(0, alpha)
-            .with_float(1, beta)
-            .with_float(2, eps);
+        let params = MapParams::floats([alpha, beta, eps]).params();
         named(&"add_over_sqrt", || {
             self.check_fits(a).and(self.check_fits(b))
         })?;

@@ -1,7 +1,7 @@
 //! New tensors of constants and ranges.
 
 use crate::context::Accepts;
-use crate::device::{Kind, Map, Params};
+use crate::device::{Kind, Map, MapParams, Params};
 use crate::error::named;
 use crate::kernels::generate;
 use crate::kernels::maps::integer_limits;
@@ -88,11 +88,9 @@ impl<'c> Context<'c> {
         }
         let tensor = self.zeros([len])?;
         if dtype.is_integer() {
-            check_holds(dtype, params.int(0).into())?;
-            check_holds(
-                dtype,
-                i128::from(params.int(0)) + (len as i128 - 1) * i128::from(params.int(1)),
-            )?;
+            let [first, step] = MapParams::of(&params).scalars::<i64, 2>().map(i128::from);
+            check_holds(dtype, first)?;
+            check_holds(dtype, first + (len as i128 - 1) * step)?;
         }
         ARANGE.call(&[]).params(params).write(&tensor)?;
         Ok(tensor)

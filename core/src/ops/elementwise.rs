@@ -1,12 +1,17 @@
 //! What all elementwise operations share: their definition, their scalars and their broadcasting.
 
 use super::operand::Side;
-use crate::device::Params;
+use crate::device::{MapParams, Params};
 use crate::error::named;
 use crate::kernels::maps::integer_limits;
 use crate::meta::{DType, Element, Scalar};
 use crate::pattern::Pattern;
-use crate::{Backprop, Call, Operation, Result, Tensor, error};
+use crate::{Backprop, Call, Operation, Result, Saves, Tensor, error};
+
+// What the rule of a function of one tensor reads.
+pub(super) const INPUT: &[Saves] = &[Saves::input(0)];
+pub(super) const OUTPUT: &[Saves] = &[Saves::OUTPUT];
+pub(super) const NOTHING: &[Saves] = &[Saves::NOTHING];
 
 /// The start of an elementwise operation's definition: its name, member of `Map`, kernel and dtypes.
 macro_rules! map {
@@ -21,6 +26,17 @@ macro_rules! map {
     };
 }
 pub(super) use map;
+
+/// Defines methods that run one operation on `self`.
+macro_rules! methods {
+    ($($(#[$doc:meta])* $name:ident => $operation:ident;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&self) -> Result<Self> {
+            self.map(&$operation)
+        }
+    )*};
+}
+pub(super) use methods;
 
 impl<'c> Call<'_, 'c> {
     /// Runs the call, into a new tensor of the dims that the inputs broadcast to.
@@ -52,7 +68,7 @@ impl<'c> Tensor<'c> {
         self.map_by(&operation.call(&[self]))
     }
 
-    #[cfg_attr(not(any(target_os = "none", debug_assertions)), inline(always))]
+    #[cfg_attr(not(any(small_code, debug_assertions)), inline(always))]
     fn map_by(&self, call: &Call<'_, 'c>) -> Result<Self> {
         match self.is_laid_out_as_new() {
             true => call.run_like(self),
@@ -111,7 +127,9 @@ impl<'c> Tensor<'c> {
         let dtype = self.dtype();
         if !dtype.is_float() {
             let [min, max] = integer_limits(dtype);
-            if !(min..=max).contains(&self.params_for(operation, &[scalar])?.int(0)) {
+            let [whole] =
+                MapParams::of(&self.params_for(operation, &[scalar])?).scalars::<i64, 1>();
+            if !(min..=max).contains(&whole) {
                 let error = error!(
                     Argument,
                     "the scalar is outside the range of {}: cast first", dtype
@@ -133,11 +151,18 @@ impl<'c> Tensor<'c> {
 }
 
 /// The nearest value of a float dtype. For any other dtype the scalar stays as it is.
-pub(super) fn rounded(dtype: DType, scalar: Scalar) -> Scalar {
+pub(crate) fn rounded(dtype: DType, scalar: Scalar) -> Scalar {
     with_float!(dtype, T => T::from_scalar(scalar).into(), _ => scalar)
 }
 
 impl<'c> Backprop<'_, 'c> {
+    /// The first scalar of the recorded elementwise operation.
+    #[inline]
+    pub(super) fn scalar(&self) -> f64 {
+        let [scalar] = MapParams::of(&self.params()).scalars();
+        scalar
+    }
+
     /// Adds the result of an elementwise operation, given the recorded one's scalars, to the wanted
     /// gradient. The inputs broadcast to the dims of the output's gradient, which is one of them.
     #[inline(never)]

@@ -1,8 +1,9 @@
 //! The greatest and least elements and their positions, and `any` and `all`.
 
-use super::lanes::{Axes, on_any, wide};
+use super::lanes::{Axes, on_any};
 use crate::device::Lane;
-use crate::kernels::lane::reduce;
+use crate::error::named;
+use crate::kernels::rowwise::reduce;
 use crate::{Backprop, DType, Operation, Result, Saves, Tensor, error};
 
 const BOTH: &[Saves] = &[Saves::input(0).and(Saves::OUTPUT)];
@@ -21,8 +22,8 @@ static ALL: Operation = on_any("all", Lane::All, reduce::all);
 /// What each of a lane's `winners` gets. Their number may not fit a half-precision float.
 fn share<'c>(step: &Backprop<'_, 'c>, winners: &Tensor<'c>) -> Result<Tensor<'c>> {
     let dtype = step.grad().dtype();
-    let count = Axes::of_step(step).sum(winners, true)?.cast(wide(dtype))?;
-    step.grad().cast(wide(dtype))?.div(&count)?.cast(dtype)
+    let count = Axes::of_step(step).sum(winners, true)?.cast(dtype.wide())?;
+    step.grad().cast(dtype.wide())?.div(&count)?.cast(dtype)
 }
 
 /// As for PyTorch's `amax`, a lane with NaN has no winner, and its gradients are all NaN.
@@ -40,6 +41,19 @@ fn share_among_all(step: &Backprop<'_, '_>) -> Result {
     let x = step.input(0)?;
     let winners = x.eq(&step.output()?)?.logical_or(&x.isnan()?)?;
     step.add(&winners.where_cond(share(step, &winners)?, 0)?)
+}
+
+impl Axes {
+    /// The greatest element of each lane, whose axes stay.
+    pub(super) fn max<'c>(self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
+        self.reduce(&MAX.call(&[x]).params(self.params(0.0)), x, true)
+    }
+
+    /// The greatest magnitude in each lane, with no temporary of the size of `x`.
+    pub(super) fn peak<'c>(self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
+        let least = self.reduce(&MIN.call(&[x]).params(self.params(0.0)), x, true)?;
+        self.max(x)?.maximum(least.neg()?)
+    }
 }
 
 impl Tensor<'_> {
@@ -101,18 +115,21 @@ impl Tensor<'_> {
         axis: isize,
         keep: bool,
     ) -> Result<Self> {
-        if self
-            .dim(axis)
-            .is_ok_and(|dim| i32::try_from(dim - 1).is_err())
-        {
-            let error = error!(
+        named(&operation.routine.name, || self.check_positions_fit(axis))?;
+        self.reduce_over(operation, &[axis], keep, 0.0, DType::I32)
+    }
+
+    /// Checks that the positions along `axis`, if there is such an axis, are all i32s.
+    #[inline]
+    pub(super) fn check_positions_fit(&self, axis: isize) -> Result {
+        match self.dim(axis) {
+            Ok(dim) if i32::try_from(dim - 1).is_err() => Err(error!(
                 Overflow,
                 "positions along axis {} of {} do not fit i32: split the axis",
                 axis,
                 self.dims()
-            );
-            return Err(error.during(&operation.routine.name));
+            )),
+            _ => Ok(()),
         }
-        self.reduce_over(operation, &[axis], keep, 0.0, DType::I32)
     }
 }

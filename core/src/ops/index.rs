@@ -1,11 +1,15 @@
-//! Reading and adding at indexes. All of it is a gather or a scatter, with an index that broadcasts,
+//! Reading, writing and adding at indexes. All of it is a gather or a scatter, with an index that broadcasts,
 //! and those two are each other's gradients.
 
-use crate::device::{Index, Kind, Params};
+use super::fallbacks::{self, unless_declined};
+use super::fused::is_offered;
+use super::operand::{Side, TensorOrScalar};
+use crate::context::launch::Routine;
+use crate::device::{Index, Kind, Lookup, Params};
 use crate::error::named;
-use crate::kernels::index::{gather, scatter_add};
+use crate::kernels::index::{gather, scatter_add, scatter_max};
 use crate::pattern::{MAX_AXES, Pattern};
-use crate::{Operation, Result, Saves, Tensor, error};
+use crate::{DType, Operation, Result, Saves, Tensor, error};
 
 static GATHER: Operation = Operation::builtin("gather", Kind::Index(Index::Gather), gather)
     .own_dtype(0b10)
@@ -31,6 +35,13 @@ static SCATTER_ADD: Operation =
             },
         );
 
+static SCATTER_MAX: Operation =
+    Operation::builtin("scatter", Kind::Index(Index::ScatterMax), scatter_max).own_dtype(0b10);
+
+static SCATTER: Operation = Operation::of(Routine::fused("scatter", Kind::Index(Index::Scatter)))
+    .own_dtype(0b10)
+    .in_place(0b100);
+
 /// An axis of a tensor, as its place among the six padded ones.
 #[derive(Clone, Copy)]
 struct Slot(usize);
@@ -46,7 +57,7 @@ impl Slot {
     }
 
     fn params(self) -> Params {
-        Params::NONE.with_word(0, self.0 as u32)
+        Lookup::params(self.0)
     }
 
     /// The padded dims of `tensor`, with `dim` on this axis.
@@ -59,7 +70,7 @@ impl Slot {
     }
 }
 
-impl Tensor<'_> {
+impl<'c> Tensor<'c> {
     /// The slices of an axis that a vector of integers names, in its order.
     ///
     /// Here and in the methods like it, an index has any integer dtype. One that is negative or past
@@ -120,6 +131,87 @@ impl Tensor<'_> {
         })
     }
 
+    /// A copy of this tensor, with each element of `source` put where [`gather`](Self::gather) would
+    /// have read it. `source` may be a number, or longer than `index`. Where an index repeats, the
+    /// last element along `axis` is kept, and only that one gets a gradient.
+    ///
+    /// ```
+    /// # let ctx = demitasse::context();
+    /// let (x, index) = (ctx.from_slice(&[1, 2, 3], [3])?, ctx.from_slice(&[2, 0], [2])?);
+    /// assert_eq!(x.scatter(0, &index, &x)?.to_array::<i32, 3>()?, [2, 2, 1]);
+    /// assert_eq!(x.scatter(0, &index, 9)?.to_array::<i32, 3>()?, [9, 2, 9]);
+    /// # Ok::<(), demitasse::Error>(())
+    /// ```
+    pub fn scatter(
+        &self,
+        axis: isize,
+        index: &Self,
+        source: impl TensorOrScalar<'c>,
+    ) -> Result<Self> {
+        named(&"scatter", || {
+            let parts = || self.scattered(axis, index, source.side());
+            match source.side() {
+                // A program may be emitted, and has the parts for that.
+                Side::Tensor(source)
+                    if is_offered(&SCATTER, &[self, source]) && !self.context().is_observed() =>
+                {
+                    unless_declined(self.overwritten(axis, index, source), parts)
+                }
+                _ => parts(),
+            }
+        })
+    }
+
+    /// A scatter by the device's own kernel.
+    fn overwritten(&self, axis: isize, index: &Self, source: &Self) -> Result<Self> {
+        let (slot, whole) = (Slot::of(self, axis)?, self.copy()?);
+        let table = whole.part_under(index, Some(slot))?;
+        SCATTER
+            .call(&[&source.part_under(index, None)?, index, &table])
+            .params(slot.params())
+            .write(&table)?;
+        Ok(whole)
+    }
+
+    /// Each element finds its last writer and gathers from it, so no two threads write to one place.
+    fn scattered(&self, axis: isize, index: &Self, source: Side<'_, 'c>) -> Result<Self> {
+        let slot = Slot::of(self, axis)?;
+        let old = self.part_under(index, Some(slot))?;
+        let writers = index.last_writers(axis, slot, old.pattern())?;
+        let is_written = writers.gt(0)?;
+        let new = match source {
+            Side::Scalar(value) => old.masked_fill(&is_written, value)?,
+            Side::Tensor(source) => {
+                let (values, dims) = (source.part_under(index, None)?, old.pattern().padded_dims());
+                writers.clamp_assign(1, i32::MAX)?;
+                writers.sub_assign(1)?;
+                is_written.where_cond(values.gathered(slot, &writers, dims, old.rank())?, &old)?
+            }
+        };
+        if new.dims() == self.dims() {
+            return Ok(new);
+        }
+        let whole = self.copy()?;
+        whole.part_under(index, Some(slot))?.assign(&new)?;
+        Ok(whole)
+    }
+
+    /// For each element of `table`, the last position along the axis at which this index names it,
+    /// counted from 1, or 0 if there is none.
+    fn last_writers(&self, axis: isize, slot: Slot, table: &Pattern) -> Result<Self> {
+        let (ctx, len) = (self.context(), self.dim(axis).unwrap_or(1));
+        let (counts, positions) = ctx.with_defaults((DType::I32, self.device()), || {
+            let end = (len as i64).saturating_add(1);
+            Result::Ok((ctx.arange(1, end, 1)?, ctx.zeros(self.dims())?))
+        })?;
+        positions.assign(&counts.spread_along(slot)?)?;
+        let inputs = [&positions, self];
+        let call = SCATTER_MAX.call(&inputs).params(slot.params());
+        unless_declined(call.run(&table.to_contiguous()), || {
+            fallbacks::scatter_max(&positions, len, (axis, self), table.dims())
+        })
+    }
+
     /// A copy of this tensor, with each element of `source` added where [`gather`](Self::gather)
     /// would have read it. Repeated indexes add up. Where `source` is longer than `index`, the rest
     /// of it is ignored.
@@ -162,6 +254,28 @@ impl Tensor<'_> {
             let sum = self.copy()?;
             sum.add_scattered(slot, &spread, source)?;
             Ok(sum)
+        })
+    }
+
+    /// For each of these indexes a vector of `classes` i32s, on a new last axis, with 1 at that
+    /// index and 0 elsewhere.
+    ///
+    /// ```
+    /// # let ctx = demitasse::context();
+    /// let labels = ctx.from_slice(&[2, 0], [2])?;
+    /// assert_eq!(labels.one_hot(3)?.to_array::<i32, 6>()?, [0, 0, 1, 1, 0, 0]);
+    /// # Ok::<(), demitasse::Error>(())
+    /// ```
+    pub fn one_hot(&self, classes: usize) -> Result<Self> {
+        named(&"one_hot", || {
+            self.check_is_index()?;
+            let (ctx, column, last) = (self.context(), self.unsqueeze(-1)?, Slot(MAX_AXES - 1));
+            let whole = Pattern::contiguous_padded(&last.resized(&column, classes), column.rank())?;
+            ctx.with_defaults((DType::I32, self.device()), || {
+                let vectors = ctx.zeros(whole.dims())?;
+                vectors.add_scattered(last, &column, &ctx.ones(column.dims())?)?;
+                Ok(vectors)
+            })
         })
     }
 

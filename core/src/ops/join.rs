@@ -137,7 +137,7 @@ fn assemble<'c>(
     }
     let pattern = Pattern::contiguous_padded(&dims, like.rank())?;
     let whole = ctx.new_dense(ctx.keep(&pattern)?, model.dtype(), model.device())?;
-    let writing = ctx.begin_write(&whole.0.region, whole.numel())?;
+    let writing = ctx.begin_write(&whole.0.region, 0..whole.numel())?;
     write(&whole)?;
     writing.finish();
     Ok(whole)

@@ -1,10 +1,9 @@
 //! What the operations along whole axes share: their axes, and their fused gradients.
 
 use crate::context::Accepts;
-use crate::device::{Kind, Lane, Lanes, Params, Task};
+use crate::device::{Kind, Lane, LaneParams, Params, Task};
 use crate::error::named;
 use crate::pattern::{MAX_AXES, Pattern};
-use crate::primitives::Weights;
 use crate::{Backprop, Call, DType, Operation, Result, Tensor, error};
 
 type Kernel = unsafe fn(&Task<'_>) -> Result;
@@ -27,15 +26,6 @@ pub(super) const fn gradient(
     addend: u8,
 ) -> Operation {
     on_floats(name, lane, kernel).in_place(1 << addend)
-}
-
-/// The dtype that kernels compute in.
-pub(super) fn wide(dtype: DType) -> DType {
-    match dtype {
-        DType::F16 | DType::BF16 => DType::F32,
-        DType::Bool | DType::I8 | DType::I16 | DType::U8 => DType::I32,
-        other => other,
-    }
 }
 
 /// `1 / count`, with no arithmetic on doubles in a build that has none.
@@ -76,15 +66,13 @@ impl Axes {
 
     /// The axes of the operation that `step` differentiates.
     pub fn of_step(step: &Backprop<'_, '_>) -> Self {
-        Self(step.params().word(Lanes::AXES_WORD))
+        Self(LaneParams::of(&step.params()).raxes)
     }
 
-    /// These axes, with `number` as scalar 0. Scalar 1 tells `write_weighted` that a gradient kernel
-    /// keeps what its destination holds, so an operation's params also serve its gradient.
-    pub const fn params(self, number: f64) -> Params {
-        Weights::adding(number)
-            .0
-            .with_word(Lanes::AXES_WORD, self.0)
+    /// These axes, with `scalar` as the member's scalar.
+    pub const fn params(self, scalar: f64) -> Params {
+        let raxes = self.0;
+        LaneParams { raxes, scalar }.params()
     }
 
     /// How many elements a lane of `x` has.
@@ -153,6 +141,11 @@ impl Tensor<'_> {
     }
 }
 
+/// The scalar of the operation that `step` differentiates.
+pub(super) fn scalar_of(step: &Backprop<'_, '_>) -> f64 {
+    LaneParams::of(&step.params()).scalar
+}
+
 /// Whether an operation on these would be recorded. A rule then needs differentiable operations,
 /// and cannot use a gradient kernel that has no rule of its own.
 pub(super) fn is_recorded(tensors: &[&Tensor<'_>]) -> bool {
@@ -167,6 +160,5 @@ pub(super) fn add_fused<'c>(
     operation: &'static Operation,
     inputs: &[&Tensor<'c>],
 ) -> Result {
-    step.dest()
-        .write_weighted(operation, inputs, Weights(step.params()))
+    operation.call(inputs).params(step.params()).add_in_place()
 }

@@ -1,15 +1,16 @@
-//! Losses. Each gives the mean over its input, with no axes.
+//! The losses that have kernels. Each gives the mean over its input, with no axes.
 
-use super::lanes::{Axes, add_fused, gradient, is_recorded, on_floats, reciprocal};
+use super::lanes::{Axes, add_fused, gradient, is_recorded, on_floats, reciprocal, scalar_of};
 use super::softmax::add_softmax_gradient;
 use crate::device::Lane;
 use crate::error::named;
-use crate::kernels::lane::{classes, loss};
+use crate::kernels::rowwise::{classes, loss};
 use crate::pattern::Pattern;
 use crate::{Backprop, Operation, Result, Saves, Tensor, error};
 
 const BOTH_INPUTS: Saves = Saves::input(0).and(Saves::input(1));
 const LABELS: u8 = 0b10;
+const F16_GREATEST_EXPONENT: u32 = 15;
 
 // Every training image links all that these rules reach. So the higher orders use one rule, the
 // first order's kernel, and `add_product`.
@@ -20,7 +21,7 @@ static CROSS_ENTROPY: Operation =
         .own_dtype(LABELS)
         .with_gradient(&[BOTH_INPUTS, Saves::NO_GRADIENT], cross_entropy_rule);
 
-/// Recorded only with `g = 1` and no `c`.
+/// Recorded only with a constant `g` and no `c`. Scalar 0 is then `g` over the number of labels.
 static SLOPE: Operation = gradient(
     "cross_entropy",
     Lane::CrossEntropyGrad,
@@ -40,17 +41,25 @@ fn cross_entropy_rule(step: &Backprop<'_, '_>) -> Result {
         return add_fused(step, &SLOPE, &inputs);
     }
     let ctx = logits.context();
-    let one = ctx.new_dense(ctx.keep(&Pattern::SCALAR)?, logits.dtype(), logits.device())?;
-    one.fill(1.0)?;
-    let slope =
-        Axes::of_step(step).map(&SLOPE, &[&logits, &labels, &one], step.params().float(0))?;
-    step.add_product(&slope, step.grad(), 1.0)
+    // The kernel divides by the number of labels, which in 16 bits would underflow before a scaled loss
+    // raised the result. A power of two near that number makes up for it until the last product.
+    let (gain, share, inverse_gain) = match logits.dtype().is_half() {
+        true => {
+            let gain = f64::from(1u32 << labels.numel().ilog2().min(F16_GREATEST_EXPONENT));
+            (gain, gain * scalar_of(step), 1.0 / gain)
+        }
+        false => (1.0, scalar_of(step), 1.0),
+    };
+    let g = ctx.new_dense(ctx.keep(&Pattern::SCALAR)?, logits.dtype(), logits.device())?;
+    g.fill(gain)?;
+    let slope = Axes::of_step(step).map(&SLOPE, &[&logits, &labels, &g], share)?;
+    step.add_product(&slope, step.grad(), inverse_gain)
 }
 
 /// For scalar 0 times the softmax of input 0, plus any constant.
 fn scaled_softmax_rule(step: &Backprop<'_, '_>) -> Result {
     let probabilities = Axes::of_step(step).map(&PROBABILITIES, &[&step.input(0)?], 1.0)?;
-    add_softmax_gradient(step, &probabilities, step.params().float(0))
+    add_softmax_gradient(step, &probabilities, scalar_of(step))
 }
 
 static MSE_LOSS: Operation =

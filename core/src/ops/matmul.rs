@@ -1,11 +1,12 @@
 //! Matrix products. Their gradients are matrix products too, with other factors transposed.
 
+use super::window::narrow_products;
+use super::window::narrow_weights::is_narrow;
 use crate::context::Accepts;
-use crate::device::{Kind, Params};
+use crate::device::{Kind, SumParams};
 use crate::error::{in_place, named};
 use crate::kernels::contract::contract;
 use crate::pattern::{MAX_AXES, Pattern};
-use crate::primitives::Weights;
 use crate::{Backprop, DType, Operation, Result, Saves, Tensor, error};
 
 static MATMUL: Operation = Operation::builtin("matmul", Kind::MatMul, contract)
@@ -16,21 +17,13 @@ static MATMUL: Operation = Operation::builtin("matmul", Kind::MatMul, contract)
         add_gradient,
     );
 
-/// The word of the parameters that says which factors are transposed.
-const TRANSPOSES: usize = 4;
-
 /// The slots of a matrix's axes among padded dims.
 const ROWS: usize = MAX_AXES - 2;
 const COLUMNS: usize = MAX_AXES - 1;
 
 /// `α = β = 1`, and whether to transpose each factor.
-fn params(dtype: DType, transpose_a: bool, transpose_b: bool) -> Params {
-    let ones = match dtype.is_float() {
-        true => Weights::adding(1.0).0,
-        false => Params::NONE.with_word(0, 1).with_word(2, 1),
-    };
-    let transposes = u32::from(transpose_a) | u32::from(transpose_b) << 1;
-    ones.with_word(TRANSPOSES, transposes)
+fn params(dtype: DType, transposes: [bool; 2]) -> SumParams {
+    SumParams::ones(dtype).transposing(transposes)
 }
 
 fn add_gradient(step: &Backprop) -> Result {
@@ -38,26 +31,39 @@ fn add_gradient(step: &Backprop) -> Result {
     if wanted > 1 {
         return step.add(grad);
     }
-    let is_transposed = |place: usize| step.params().word(TRANSPOSES) >> place & 1 != 0;
+    let params = SumParams::of(&step.params());
+    let is_transposed = params.transposes();
     let other = step.input(1 - wanted)?;
     // For `a·b` the gradients are `grad·bᵀ` and `aᵀ·grad`. That of a factor which came transposed is
     // transposed too, so its own factors change places.
-    let flips = is_transposed(wanted);
-    let other_transposed = is_transposed(1 - wanted) == flips;
+    let flips = is_transposed[wanted];
+    let other_transposed = is_transposed[1 - wanted] == flips;
     let (inputs, transposes) = if (wanted == 0) != flips {
-        ([grad, &other, dest], (flips, other_transposed))
+        ([grad, &other, dest], [flips, other_transposed])
     } else {
-        ([&other, grad, dest], (other_transposed, flips))
+        ([&other, grad, dest], [other_transposed, flips])
     };
-    let params = params(dest.dtype(), transposes.0, transposes.1);
-    dest.write_weighted(&MATMUL, &inputs, Weights(params))
+    dest.write_weighted(&MATMUL, &inputs, params.transposing(transposes))
+}
+
+/// Adds `alpha·a·b` to floats, with each factor perhaps transposed, and sums it over the batch axes
+/// where `dest` has dim 1. The caller has checked the dims.
+pub(super) fn add_matmul<'c>(
+    dest: &Tensor<'c>,
+    alpha: f64,
+    [a, b]: [&Tensor<'c>; 2],
+    transposes: [bool; 2],
+) -> Result {
+    let params = SumParams::adding(alpha).transposing(transposes);
+    dest.write_weighted(&MATMUL, &[a, b, dest], params)
 }
 
 impl Tensor<'_> {
     /// The matrix product over the last two axes. The axes before them broadcast.
     ///
     /// As in NumPy, a vector counts as one row on the left and as one column on the right, and the
-    /// result lacks that axis. So two vectors give their dot product.
+    /// result lacks that axis. So two vectors give their dot product. With an f32 `self`, `other` may
+    /// be f16, bf16 or i8, as the weight of [`linear`](Self::linear) may.
     ///
     /// ```
     /// # let ctx = demitasse::context();
@@ -75,6 +81,9 @@ impl Tensor<'_> {
     ///
     /// The bias is usually `[outputs]`, and may be anything that broadcasts to the result. It is
     /// added as the product is written, so the whole is one pass and one entry on the tape.
+    ///
+    /// With an f32 `self` the weight may be f16, bf16 or i8, here and in convolutions. It is read where
+    /// it lies, and the work is done in f32. An i8 counts as its level: multiply the result by the scales.
     ///
     /// ```
     /// # let ctx = demitasse::context();
@@ -111,6 +120,9 @@ fn multiply<'c>(a: &Tensor<'c>, b: &Tensor<'c>) -> Result<Tensor<'c>> {
             b_depth
         ));
     }
+    if is_narrow(b, a) {
+        return narrow_products::matmul(a, b);
+    }
     // The kernel takes any vector for one row, so a vector on the right is transposed.
     let (b_is_vector, b_dims) = (b.rank() == 1, b.pattern().padded_dims());
     let mut dims = *a.pattern().padded_dims();
@@ -131,7 +143,7 @@ fn multiply<'c>(a: &Tensor<'c>, b: &Tensor<'c>) -> Result<Tensor<'c>> {
     let run = |inputs: [&Tensor<'c>; 2], dims: &[usize; MAX_AXES], rank: usize| {
         let call = MATMUL
             .call(&inputs)
-            .params(params(a.dtype(), false, b_is_vector));
+            .params(params(a.dtype(), [false, b_is_vector]).params());
         call.run(&Pattern::contiguous_padded(dims, rank)?)
     };
     match (a.rank(), b.rank()) {
@@ -179,8 +191,11 @@ fn apply_linear<'c>(
             ));
         }
     };
+    if is_narrow(weight, x) {
+        return narrow_products::linear(x, weight, bias, output.dims());
+    }
     MATMUL
         .call(inputs)
-        .params(params(x.dtype(), false, true))
+        .params(params(x.dtype(), [false, true]).params())
         .run(output)
 }

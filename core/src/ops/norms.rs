@@ -1,12 +1,12 @@
 //! Layer norm and batch norm: one operation, on different axes.
 
-use super::lanes::{Axes, add_fused, gradient, is_recorded, on_floats, wide};
+use super::lanes::{Axes, add_fused, gradient, is_recorded, on_floats, reciprocal, scalar_of};
 use super::variance::VAR;
-use crate::device::Lane;
+use crate::device::{Lane, SumParams};
 use crate::error::named;
-use crate::kernels::lane::moments;
+use crate::kernels::rowwise::moments;
 use crate::pattern::MAX_AXES;
-use crate::primitives::{ADD_PRODUCT, Weights};
+use crate::primitives::ADD_PRODUCT;
 use crate::{Backprop, Operation, Result, Saves, Tensor, error};
 
 static NORMALIZE: Operation = on_floats("normalize", Lane::Normalize, moments::normalize)
@@ -40,14 +40,14 @@ fn is_within(value: f64, most: f64) -> bool {
     value.to_bits() <= most.to_bits() || value.to_bits() << 1 == 0
 }
 
-fn check_eps(eps: f64) -> Result {
+pub(super) fn check_eps(eps: f64) -> Result {
     if !is_within(eps, f64::MAX) {
         return Err(error!(Argument, "eps must be finite and not negative"));
     }
     Ok(())
 }
 
-/// One unrecorded number for each lane of `x`, in the wide dtype.
+/// One number for each lane of `x`, in the wide dtype.
 fn statistic<'c>(
     operation: &'static Operation,
     x: &Tensor<'c>,
@@ -57,8 +57,50 @@ fn statistic<'c>(
     operation
         .call(&[x])
         .params(axes.params(eps))
-        .dtype(wide(x.dtype()))
+        .dtype(x.dtype().wide())
         .run(&axes.reduced(x))
+}
+
+/// What a running variance takes from `x`: an unrecorded tensor, and a factor for it.
+fn variance_share<'c>(x: &Tensor<'c>, axes: Axes, momentum: f64) -> Result<(Tensor<'c>, f64)> {
+    // A variance can overflow 16 bits where its share does not, so there the momentum goes into the
+    // divisor, `count − correction`, and is applied before rounding.
+    let (correction, factor) = if x.dtype().is_half() {
+        let count = axes.lane_len(x) as f64;
+        (count - (count - 1.0) / momentum, 1.0)
+    } else {
+        (1.0, momentum)
+    };
+    let share = VAR
+        .call(&[x])
+        .params(axes.params(correction))
+        .run(&axes.reduced(x))?;
+    Ok((share, factor))
+}
+
+fn check_statistics_writable(running: &Tensor<'_>) -> Result {
+    match running.is_read_only() {
+        true => Err(error!(
+            ReadOnly,
+            "the running statistics are read-only: call eval(), or replace them with copies to train"
+        )),
+        false => Ok(()),
+    }
+}
+
+/// The inverse standard deviation of 16-bit floats, in f32 and with a gradient.
+static HALF_SCALE: Operation = on_floats("normalize", Lane::InverseStd, moments::inverse_std)
+    .with_gradient(&[Saves::input(0).and(Saves::OUTPUT)], |step| {
+        let (x, scale) = (step.input(0)?, step.output()?);
+        let per_element = -reciprocal(Axes::of_step(step).lane_len(&x));
+        let slope = step.grad().mul(&scale.square()?)?.cast(x.dtype())?;
+        step.add_product(&normal_in_one_pass(step, &x)?, &slope, per_element)
+    });
+
+/// `x̂`, rounded only once.
+fn normal_in_one_pass<'c>(step: &Backprop<'_, 'c>, x: &Tensor<'c>) -> Result<Tensor<'c>> {
+    let one = x.weight_or_ones(None, &[])?;
+    x.standardize(Axes::of_step(step), &one, None, scalar_of(step))
 }
 
 /// `x̂` and the inverse standard deviation, by differentiable operations.
@@ -67,11 +109,16 @@ fn normal_and_scale<'c>(
     x: &Tensor<'c>,
 ) -> Result<(Tensor<'c>, Tensor<'c>)> {
     let axes = Axes::of_step(step);
+    // Both fit 16 bits where the variance does not.
+    if x.is_half_and_may_widen() {
+        let scale = statistic(&HALF_SCALE, x, axes, scalar_of(step))?.cast(x.dtype())?;
+        return Ok((normal_in_one_pass(step, x)?, scale));
+    }
     let variance = VAR
         .call(&[x])
         .params(axes.params(0.0))
         .run(&axes.reduced(x))?;
-    let scale = variance.add(step.params().float(0))?.rsqrt()?;
+    let scale = variance.add(scalar_of(step))?.rsqrt()?;
     Ok((axes.centred(x)?.mul(&scale)?, scale))
 }
 
@@ -96,7 +143,7 @@ fn weight_rule(step: &Backprop<'_, '_>) -> Result {
     if is_recorded(&[&x, step.grad(), dest]) {
         return step.add_product(step.grad(), &normal_and_scale(step, &x)?.0, 1.0);
     }
-    let eps = step.params().float(0);
+    let eps = scalar_of(step);
     let (mean, scale) = (
         statistic(&MEAN, &x, axes, eps)?,
         statistic(&INVERSE_STD, &x, axes, eps)?,
@@ -106,12 +153,10 @@ fn weight_rule(step: &Backprop<'_, '_>) -> Result {
         .padded_dims()
         .iter()
         .fold(0, |raxes, &dim| raxes << 1 | u32::from(dim == 1));
-    let weights = Weights(Axes(shared_by).params(0.0));
-    dest.write_weighted(
-        &WEIGHT_GRAD,
-        &[&x, step.grad(), &mean, &scale, dest],
-        weights,
-    )
+    WEIGHT_GRAD
+        .call(&[&x, step.grad(), &mean, &scale, dest])
+        .params(Axes(shared_by).params(0.0))
+        .add_in_place()
 }
 
 impl Tensor<'_> {
@@ -136,27 +181,9 @@ impl Tensor<'_> {
         let dims = dims.as_ref();
         named(&"layer_norm", || {
             check_eps(eps)?;
-            if dims.is_empty() || !self.dims().ends_with(dims) {
-                return Err(error!(
-                    Shape,
-                    "dims {} are not the last of {}",
-                    dims,
-                    self.dims()
-                ));
-            }
-            for (name, given) in [("weight", weight), ("bias", bias)] {
-                if let Some(given) = given.filter(|given| given.dims() != dims) {
-                    return Err(error!(
-                        Shape,
-                        "the {} {} must be {}",
-                        name,
-                        given.dims(),
-                        dims
-                    ));
-                }
-            }
+            let axes = self.last_axes(dims, weight, bias)?;
             let weight = self.weight_or_ones(weight, dims)?;
-            self.normalize(Axes((1 << dims.len()) - 1), &weight, bias, eps)
+            self.standardize(axes, &weight, bias, eps)
         })
     }
 
@@ -183,7 +210,7 @@ impl Tensor<'_> {
                     self.dims()
                 ));
             }
-            self.normalize(axes, &weight, bias.as_ref(), eps)
+            self.standardize(axes, &weight, bias.as_ref(), eps)
         })
     }
 
@@ -202,6 +229,8 @@ impl Tensor<'_> {
             if !is_within(momentum, 1.0) {
                 return Err(error!(Argument, "momentum must be from 0 to 1"));
             }
+            check_statistics_writable(running_mean)?;
+            check_statistics_writable(running_var)?;
             let (mean, var) = (
                 self.per_channel(running_mean)?,
                 self.per_channel(running_var)?,
@@ -210,13 +239,10 @@ impl Tensor<'_> {
             let axes = self.all_but_channels();
             self.context().no_grad(|| {
                 let new_mean = statistic(&MEAN, self, axes, 0.0)?.cast(self.dtype())?;
-                let new_var = VAR
-                    .call(&[self])
-                    .params(axes.params(1.0))
-                    .run(&axes.reduced(self))?;
+                let (new_var, factor) = variance_share(self, axes, momentum)?;
                 // Whatever can fail comes first, so that both change or neither does.
-                for (new, old) in [(&new_mean, &mean), (&new_var, &var)] {
-                    new.add_to(old, 1.0 - momentum, momentum)?;
+                for (new, factor, old) in [(&new_mean, momentum, &mean), (&new_var, factor, &var)] {
+                    new.add_to(old, 1.0 - momentum, factor)?;
                     old.prepare_write()?;
                 }
                 mean.assign(&new_mean)?;
@@ -238,7 +264,7 @@ impl Tensor<'_> {
         named(&"batch_norm_eval", || {
             check_eps(eps)?;
             // The two terms below can cancel, which half precision could not afford.
-            let dtype = wide(self.dtype());
+            let dtype = self.dtype().wide();
             let widened = |values| self.per_channel(values)?.cast(dtype);
             let mut scale = widened(running_var)?.add(eps)?.rsqrt()?;
             if let Some(weight) = weight {
@@ -251,21 +277,56 @@ impl Tensor<'_> {
             };
             ADD_PRODUCT
                 .call(&[&self.cast(dtype)?, &scale, &shift])
-                .params(Weights::adding(1.0).0)
+                .params(SumParams::adding(1.0).params())
                 .run(&self.pattern().to_contiguous())?
                 .cast(self.dtype())
         })
     }
 
-    fn normalize(&self, axes: Axes, weight: &Self, bias: Option<&Self>, eps: f64) -> Result<Self> {
+    pub(super) fn standardize(
+        &self,
+        axes: Axes,
+        weight: &Self,
+        bias: Option<&Self>,
+        eps: f64,
+    ) -> Result<Self> {
         match bias {
             Some(bias) => axes.map(&NORMALIZE, &[self, weight, bias], eps),
             None => axes.map(&NORMALIZE, &[self, weight], eps),
         }
     }
 
+    /// The last axes, after a check that they, the weight and the bias all have `dims`.
+    pub(super) fn last_axes(
+        &self,
+        dims: &[usize],
+        weight: Option<&Self>,
+        bias: Option<&Self>,
+    ) -> Result<Axes> {
+        if dims.is_empty() || !self.dims().ends_with(dims) {
+            return Err(error!(
+                Shape,
+                "dims {} are not the last of {}",
+                dims,
+                self.dims()
+            ));
+        }
+        for (name, given) in [("weight", weight), ("bias", bias)] {
+            if let Some(given) = given.filter(|given| given.dims() != dims) {
+                return Err(error!(
+                    Shape,
+                    "the {} {} must be {}",
+                    name,
+                    given.dims(),
+                    dims
+                ));
+            }
+        }
+        Ok(Axes((1 << dims.len()) - 1))
+    }
+
     /// The weight if there is one, or else ones of `dims` that go with this tensor.
-    fn weight_or_ones(&self, weight: Option<&Self>, dims: &[usize]) -> Result<Self> {
+    pub(super) fn weight_or_ones(&self, weight: Option<&Self>, dims: &[usize]) -> Result<Self> {
         if let Some(weight) = weight {
             return Ok(weight.clone());
         }
@@ -274,22 +335,9 @@ impl Tensor<'_> {
     }
 
     /// `values`, one for each channel, as a view that broadcasts to this tensor.
-    fn per_channel(&self, values: &Self) -> Result<Self> {
-        if !self.dtype().is_float() {
-            return Err(error!(
-                DType,
-                "not defined for {}: cast first",
-                self.dtype()
-            ));
-        }
-        if values.dtype() != self.dtype() {
-            return Err(error!(
-                DType,
-                "dtypes {} and {} differ: cast one",
-                self.dtype(),
-                values.dtype()
-            ));
-        }
+    pub(super) fn per_channel(&self, values: &Self) -> Result<Self> {
+        self.check_floats()?;
+        values.check_dtype_of(self)?;
         if self.dims().get(1..2) != Some(values.dims()) {
             return Err(error!(
                 Shape,

@@ -1,11 +1,9 @@
 //! Random tensors, dropout and sampling.
 
 use super::creation::initialised;
-use super::elementwise::rounded;
-use super::lanes::wide;
-use super::unary::NOTHING;
+use super::elementwise::{NOTHING, rounded};
 use crate::context::Accepts;
-use crate::device::{Kind, Map, Params, Task};
+use crate::device::{Kind, Map, MapParams, Params, Task};
 use crate::error::named;
 use crate::kernels::generate;
 use crate::meta::{DType, Element};
@@ -28,12 +26,9 @@ const fn random(
 }
 
 /// Runs `f` with a new key in `params`. The generator moves on only if `f` succeeds.
-fn keyed<T>(rng: &mut Rng, params: Params, f: impl FnOnce(Params) -> Result<T>) -> Result<T> {
+fn keyed<T>(rng: &mut Rng, params: MapParams, f: impl FnOnce(Params) -> Result<T>) -> Result<T> {
     let mut advanced = rng.clone();
-    let key = advanced.next_u64();
-    let result = f(params
-        .with_word(4, key as u32)
-        .with_word(5, (key >> 32) as u32))?;
+    let result = f(params.with_key(advanced.next_u64()).params())?;
     *rng = advanced;
     Ok(result)
 }
@@ -128,7 +123,7 @@ impl Tensor<'_> {
         second: f64,
         rng: &mut Rng,
     ) -> Result {
-        let params = Params::NONE.with_float(0, first).with_float(1, second);
+        let params = MapParams::floats([first, second, 0.0]);
         keyed(rng, params, |params| {
             distribution.call(&[]).params(params).write(self)
         })
@@ -157,14 +152,15 @@ impl Tensor<'_> {
                     self.dtype()
                 ));
             }
-            let logs = self.detach()?.cast(wide(self.dtype()))?.log()?;
+            let logs = self.detach()?.cast(self.dtype().wide())?.log()?;
             let is_bad = logs.max([-1], false)?.isfinite()?.logical_not()?;
-            if is_bad.any([], false)?.item()? {
-                return Err(error!(
+            is_bad.any([], false)?.fail_if(|| {
+                error!(
                     Argument,
                     "weights must be finite and not negative, with one above 0 in each row"
-                ));
-            }
+                )
+                .during(&"multinomial")
+            })?;
             // Gumbel's noise picks the winner with no running sum, whose rounding could give a
             // weight of 0 a chance. It is finite because no draw is 0 or 1.
             let (noise, mut advanced) = (logs.zeros_like()?, rng.clone());
@@ -190,9 +186,7 @@ impl Tensor<'_> {
             return Err(error!(Argument, "the probability must be from 0 to 1").during(&"dropout"));
         }
         let scale = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
-        let params = Params::NONE
-            .with_float(0, scale)
-            .with_word(2, (p * (1u64 << 32) as f64) as u32);
+        let params = MapParams::dropout(scale, (p * (1u64 << 32) as f64) as u32);
         keyed(rng, params, |params| {
             DROPOUT.call(&[self]).params(params).broadcast()
         })

@@ -1,10 +1,10 @@
 //! Softmax, its logarithm, and `logsumexp`.
 
 use super::lanes::{Axes, add_fused, gradient, is_recorded, on_floats};
-use crate::device::Lane;
+use crate::device::{Lane, SumParams};
 use crate::error::named;
-use crate::kernels::lane::softmax as kernels;
-use crate::primitives::{ADD_PRODUCT, Weights};
+use crate::kernels::rowwise::softmax as kernels;
+use crate::primitives::ADD_PRODUCT;
 use crate::{Backprop, Operation, Result, Saves, Tensor};
 
 static SOFTMAX: Operation =
@@ -24,13 +24,40 @@ pub(super) fn add_softmax_gradient<'c>(
     y: &Tensor<'c>,
     alpha: f64,
 ) -> Result {
-    let (inputs, weights) = ([y, step.grad()], Weights::adding(alpha));
-    let dot = ADD_PRODUCT
-        .call(&inputs)
-        .params(weights.0)
-        .run(&Axes::of_step(step).reduced(y))?;
+    let dot = weighted_total(Axes::of_step(step), y, step.grad(), alpha)?;
     step.add_product(y, step.grad(), alpha)?;
     step.add_product(y, &dot, -1.0)
+}
+
+/// Adds to `dest` the gradient of a softmax over the last axis, from its output `y` and that one's gradient.
+pub(super) fn add_last_softmax_gradient<'c>(
+    dest: &Tensor<'c>,
+    y: &Tensor<'c>,
+    g: &Tensor<'c>,
+) -> Result {
+    let (last, inputs) = (Axes(1), [y, g, dest]);
+    if !is_recorded(&inputs) {
+        return SOFTMAX_GRAD
+            .call(&inputs)
+            .params(last.params(0.0))
+            .add_in_place();
+    }
+    let dot = weighted_total(last, y, g, 1.0)?;
+    dest.add_product(y, g, 1, 1)?;
+    dest.add_product(y, &dot, -1, 1)
+}
+
+/// `alpha·Σ y·g` over `axes`, which stay with dim 1.
+fn weighted_total<'c>(
+    axes: Axes,
+    y: &Tensor<'c>,
+    g: &Tensor<'c>,
+    alpha: f64,
+) -> Result<Tensor<'c>> {
+    ADD_PRODUCT
+        .call(&[y, g])
+        .params(SumParams::adding(alpha).params())
+        .run(&axes.reduced(y))
 }
 
 static LOG_SOFTMAX: Operation = on_floats("log_softmax", Lane::LogSoftmax, kernels::log_softmax)
@@ -39,6 +66,12 @@ static LOG_SOFTMAX: Operation = on_floats("log_softmax", Lane::LogSoftmax, kerne
         let inputs = [&y, g, step.dest()];
         if !is_recorded(&inputs) {
             return add_fused(step, &LOG_SOFTMAX_GRAD, &inputs);
+        }
+        if g.is_half_and_may_widen() {
+            // The sum of a lane may not fit 16 bits, though each result does.
+            let (y, g) = (y.widened()?, g.widened()?);
+            let shares = y.exp()?.mul(Axes::of_step(step).sum(&g, true)?)?;
+            return step.add_narrowed(&g.sub(shares)?);
         }
         step.add(g)?;
         step.add_product(&y.exp()?, &Axes::of_step(step).sum(g, true)?, -1.0)
@@ -53,7 +86,11 @@ static LOG_SOFTMAX_GRAD: Operation = gradient(
 
 static LOGSUMEXP: Operation = on_floats("logsumexp", Lane::LogSumExp, kernels::logsumexp)
     .with_gradient(&[Saves::input(0).and(Saves::OUTPUT)], |step| {
-        let weights = step.input(0)?.sub(&step.output()?)?.exp()?;
+        // An output that was rounded to 16 bits is too coarse to stand in an exponent.
+        let weights = match step.grad().is_half_and_may_widen() {
+            true => Axes::of_step(step).map(&SOFTMAX, &[&step.input(0)?], 0.0)?,
+            false => step.input(0)?.sub(&step.output()?)?.exp()?,
+        };
         step.add_product(&weights, step.grad(), 1.0)
     });
 

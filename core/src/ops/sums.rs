@@ -1,10 +1,9 @@
 //! Sums, means and running sums.
 
-use super::lanes::{Axes, on_any, reciprocal, wide};
-use crate::device::{Lane, Params};
+use super::lanes::{Axes, on_any, reciprocal};
+use crate::device::{Lane, SumParams};
 use crate::error::named;
-use crate::kernels::lane::reduce;
-use crate::meta::Scalar;
+use crate::kernels::rowwise::reduce;
 use crate::primitives::ADD_TO;
 use crate::{Backprop, DType, Operation, Result, Saves, Tensor, error};
 
@@ -28,16 +27,18 @@ fn cumsum_rule(step: &Backprop<'_, '_>) -> Result {
 
 /// The dtype of a sum.
 fn total_dtype(dtype: DType) -> DType {
-    if dtype.is_float() { dtype } else { wide(dtype) }
+    if dtype.is_float() {
+        dtype
+    } else {
+        dtype.wide()
+    }
 }
 
 impl Axes {
     pub(super) fn sum<'c>(self, x: &Tensor<'c>, keep: bool) -> Result<Tensor<'c>> {
         let (inputs, dtype) = ([x], total_dtype(x.dtype()));
         let call = if dtype == x.dtype() {
-            ADD_TO
-                .call(&inputs)
-                .params(Params::scalars(dtype, &[Scalar::Int(1)])?)
+            ADD_TO.call(&inputs).params(SumParams::ones(dtype).params())
         } else {
             COUNT.call(&inputs).params(self.params(0.0)).dtype(dtype)
         };
@@ -49,7 +50,7 @@ impl Axes {
         match x.dtype() {
             // The sum may not fit these, so it is scaled while it is still an f32.
             DType::F16 | DType::BF16 => {
-                let params = Params::NONE.with_float(0, reciprocal(count));
+                let params = SumParams::adding(reciprocal(count)).params();
                 self.reduce(&ADD_TO.call(&[x]).params(params), x, keep)
             }
             // Times its reciprocal, a count of 41 would not give 1.

@@ -3,14 +3,10 @@
 use core::f64::consts::FRAC_2_SQRT_PI;
 
 use super::binary::DIV;
-use super::elementwise::map;
+use super::elementwise::{INPUT, NOTHING, OUTPUT, map, methods};
 use crate::error::named;
 use crate::meta::{DType, Scalar};
-use crate::{Operation, Result, Saves, Tensor};
-
-pub(super) const INPUT: &[Saves] = &[Saves::input(0)];
-pub(super) const OUTPUT: &[Saves] = &[Saves::OUTPUT];
-pub(super) const NOTHING: &[Saves] = &[Saves::NOTHING];
+use crate::{Backprop, Operation, Result, Saves, Tensor};
 
 static NEG: Operation = map!("neg", Neg, neg, Numbers)
     .with_gradient(NOTHING, |step| step.add_scaled(step.grad(), -1.0));
@@ -19,9 +15,8 @@ static SQUARE: Operation = map!("square", Square, square, Numbers).with_gradient
     step.add_product(step.grad(), &step.input(0)?, 2.0)
 });
 
-static AFFINE: Operation = map!("affine", Affine, affine, Numbers).with_gradient(NOTHING, |step| {
-    step.add_scaled(step.grad(), step.params().float(0))
-});
+static AFFINE: Operation = map!("affine", Affine, affine, Numbers)
+    .with_gradient(NOTHING, |step| step.add_scaled(step.grad(), step.scalar()));
 
 static EXP: Operation = map!("exp", Exp, exp, Floats).with_gradient(OUTPUT, |step| {
     step.add_product(step.grad(), &step.output()?, 1.0)
@@ -41,12 +36,25 @@ static SQRT: Operation = map!("sqrt", Sqrt, sqrt, Floats).with_gradient(OUTPUT, 
 
 static RSQRT: Operation = map!("rsqrt", Rsqrt, rsqrt, Floats).with_gradient(OUTPUT, |step| {
     let y = step.output()?;
-    step.add_product(&step.grad().mul(&y)?, &y.square()?, -0.5)
+    add_times_square(step, &step.grad().mul(&y)?, &y, -0.5)
 });
 
 static RECIP: Operation = map!("recip", Recip, recip, Floats).with_gradient(OUTPUT, |step| {
-    step.add_product(step.grad(), &step.output()?.square()?, -1.0)
+    add_times_square(step, step.grad(), &step.output()?, -1.0)
 });
+
+/// Adds `alpha·factor·y²`. In 16 bits the square alone can leave the range where the result does not.
+fn add_times_square<'c>(
+    step: &Backprop<'_, 'c>,
+    factor: &Tensor<'c>,
+    y: &Tensor<'c>,
+    alpha: f64,
+) -> Result {
+    match y.is_half_and_may_widen() {
+        true => step.add_product(&factor.mul(y)?, y, alpha),
+        false => step.add_product(factor, &y.square()?, alpha),
+    }
+}
 
 static SIN: Operation = map!("sin", Sin, sin, Floats).with_gradient(INPUT, |step| {
     step.add_product(step.grad(), &step.input(0)?.cos()?, 1.0)
@@ -76,17 +84,6 @@ static CAST: Operation = map!("cast", Cast, cast, Any).with_gradient(NOTHING, |s
 const fn flat(operation: Operation) -> Operation {
     operation.with_gradient(&[Saves::NO_GRADIENT], |_| Ok(()))
 }
-
-/// Defines methods that run one operation on `self`.
-macro_rules! methods {
-    ($($(#[$doc:meta])* $name:ident => $operation:ident;)*) => {$(
-        $(#[$doc])*
-        pub fn $name(&self) -> Result<Self> {
-            self.map(&$operation)
-        }
-    )*};
-}
-pub(super) use methods;
 
 impl Tensor<'_> {
     methods! {
@@ -161,5 +158,16 @@ impl Tensor<'_> {
             return Ok(self.clone());
         }
         CAST.call(&[self]).dtype(dtype).broadcast()
+    }
+
+    /// As [`assign`](Self::assign) of `source` [`cast`](Self::cast) to this tensor's dtype, with no
+    /// temporary.
+    pub fn assign_cast(&self, source: &Self) -> Result {
+        if source.dtype() == self.dtype() {
+            return self.assign(source);
+        }
+        self.check_fits(source)
+            .and_then(|()| CAST.call(&[source]).dtype(self.dtype()).write(self))
+            .map_err(|error| error.during(&"assign_cast"))
     }
 }

@@ -1,32 +1,46 @@
 //! Variance and standard deviation.
 
-use super::lanes::{Axes, on_floats};
+use super::lanes::{Axes, on_floats, scalar_of};
 use crate::device::Lane;
-use crate::kernels::lane::moments;
+use crate::kernels::rowwise::moments;
 use crate::{Backprop, Operation, Result, Saves, Tensor};
 
 pub(super) static VAR: Operation = on_floats("var", Lane::Var, moments::var)
     .with_gradient(&[Saves::input(0)], |step| {
-        add_deviations(step, step.grad(), 2.0)
+        add_deviations(step, &deviations(step)?, step.grad(), 2.0)
     });
 
-static STD: Operation = on_floats("std", Lane::Std, moments::std).with_gradient(
-    &[Saves::input(0).and(Saves::OUTPUT)],
-    |step| {
-        let std = step.output()?;
-        // A constant lane gets no gradient, as in PyTorch.
-        let weight = step.grad().div(&std)?.masked_fill(&std.eq(0)?, 0)?;
-        add_deviations(step, &weight, 1.0)
-    },
-);
+static STD: Operation = on_floats("std", Lane::Std, moments::std)
+    .with_gradient(&[Saves::input(0).and(Saves::OUTPUT)], std_rule);
 
-/// Adds `factor·weight·(x − mean) / (n − correction)`.
-fn add_deviations<'c>(step: &Backprop<'_, 'c>, weight: &Tensor<'c>, factor: f64) -> Result {
-    let (x, axes) = (step.input(0)?, Axes::of_step(step));
-    let freedom = axes.lane_len(&x) as f64 - step.params().float(0);
-    let deviations = axes.centred(&x)?;
+fn std_rule(step: &Backprop<'_, '_>) -> Result {
+    let std = step.output()?;
+    // A constant lane gets no gradient, as in PyTorch.
+    if !std.is_half_and_may_widen() {
+        let weight = step.grad().div(&std)?.masked_fill(&std.eq(0)?, 0)?;
+        return add_deviations(step, &deviations(step)?, &weight, 1.0);
+    }
+    // The gradient over `std` can leave the range of 16 bits. The deviations over it cannot.
+    let scale = std.recip()?.masked_fill(&std.eq(0)?, 0)?;
+    let standardized = deviations(step)?;
+    standardized.mul_assign(&scale)?;
+    add_deviations(step, &standardized, step.grad(), 1.0)
+}
+
+fn deviations<'c>(step: &Backprop<'_, 'c>) -> Result<Tensor<'c>> {
+    Axes::of_step(step).centred(&step.input(0)?)
+}
+
+/// Adds `factor·weight·deviations / (n − correction)`.
+fn add_deviations<'c>(
+    step: &Backprop<'_, 'c>,
+    deviations: &Tensor<'c>,
+    weight: &Tensor<'c>,
+    factor: f64,
+) -> Result {
+    let freedom = Axes::of_step(step).lane_len(deviations) as f64 - scalar_of(step);
     if freedom > 0.0 {
-        step.add_product(&deviations, weight, factor / freedom)
+        step.add_product(deviations, weight, factor / freedom)
     } else {
         // PyTorch's slopes here are NaN at the mean, and +∞ on both sides of it.
         step.add_product(&deviations.abs()?, weight, f64::INFINITY)

@@ -7,10 +7,17 @@ use super::{MAX_AXES, Pattern, first_slot};
 use crate::{Error, Result, error};
 
 /// The slot of `$axis` among `$rank` axes, or else returns the error from the function it is in.
+/// With `or_scalar`, a scalar counts as having one axis, as in PyTorch.
 // A macro, so that the caller is seen to index within bounds and links no panic.
 macro_rules! slot {
     ($operation:expr, $axis:expr, $rank:expr) => {
-        match $crate::pattern::axes::slot_or_beyond($axis, $rank) {
+        slot!($operation, $axis, $rank, among $rank)
+    };
+    ($operation:expr, $axis:expr, $rank:expr, or_scalar) => {
+        slot!($operation, $axis, $rank, among $rank.max(1))
+    };
+    ($operation:expr, $axis:expr, $rank:expr, among $slots:expr) => {
+        match $crate::pattern::axes::slot_or_beyond($axis, $slots) {
             slot @ 0..MAX_AXES => slot,
             _ => {
                 return Err($crate::pattern::axes::no_such_axis(
@@ -76,7 +83,7 @@ impl Pattern {
         Ok(self.strides[slot!("stride", axis, self.rank)])
     }
 
-    /// Swaps two axes, which may be the same one.
+    /// Swaps two axes, which may be the same one. A scalar takes 0 and −1, and stays as it is.
     ///
     /// ```
     /// # use demitasse_core::pattern::Pattern;
@@ -87,19 +94,42 @@ impl Pattern {
     #[doc(alias = "Transpose")]
     #[inline]
     pub fn transpose(&self, a: isize, b: isize) -> Result<Self> {
-        let i = slot!("transpose", a, self.rank);
-        let j = slot!("transpose", b, self.rank);
+        let i = slot!("transpose", a, self.rank, or_scalar);
+        let j = slot!("transpose", b, self.rank, or_scalar);
         let view = self.with_axis(i, self.dims[j], self.strides[j], self.offset);
         Ok(view.with_axis(j, self.dims[i], self.strides[i], self.offset))
     }
 
     /// Swaps two raxes below [`MAX_AXES`], first adding trivial axes on the left to reach them.
-    #[doc(alias = "TransposeR")]
     pub fn transpose_r(&self, a: usize, b: usize) -> Result<Self> {
         let axis = |raxis| axis_of_raxis(raxis, MAX_AXES, &"transpose_r");
         let axes = (axis(a)?, axis(b)?);
         let rank = self.rank.max(a.max(b) + 1);
         Self { rank, ..*self }.transpose(axes.0, axes.1)
+    }
+
+    /// Swaps two raxes. They must be below the rank unless `may_add_axes` is set, and then the
+    /// rank grows only as far as a non-trivial axis has moved.
+    ///
+    /// ```
+    /// # use demitasse_core::pattern::Pattern;
+    /// let column = Pattern::contiguous(&[3, 1])?;
+    /// assert_eq!(column.swap_raxes(1, 3, true)?.dims(), [3, 1, 1, 1]);
+    /// assert_eq!(column.swap_raxes(0, 3, true)?.dims(), [3, 1]);
+    /// assert!(column.swap_raxes(0, 3, false).is_err());
+    /// # Ok::<(), demitasse_core::Error>(())
+    /// ```
+    #[doc(alias = "TransposeR")]
+    pub fn swap_raxes(&self, a: usize, b: usize, may_add_axes: bool) -> Result<Self> {
+        let limit = match may_add_axes {
+            true => MAX_AXES,
+            false => self.rank.max(1),
+        };
+        axis_of_raxis(a.max(b), limit, &"swap_raxes")?;
+        let swapped = self.transpose_r(a, b)?;
+        let leading_ones = swapped.dims.iter().take_while(|&&dim| dim == 1).count();
+        let rank = self.rank.max(MAX_AXES - leading_ones);
+        Ok(Self { rank, ..swapped })
     }
 
     /// Reorders the axes: axis `i` of the result is `axes[i]`, and `axes` names each axis once.
@@ -138,11 +168,12 @@ impl Pattern {
         Ok(view)
     }
 
-    /// Drops `axis`. Its dim must be 1, or the error is `Shape`.
+    /// Drops `axis`. Its dim must be 1, or the error is `Shape`. A scalar takes 0 and −1, and
+    /// stays as it is.
     #[doc(alias = "Squeeze")]
     #[inline]
     pub fn squeeze(&self, axis: isize) -> Result<Self> {
-        let slot = slot!("squeeze", axis, self.rank);
+        let slot = slot!("squeeze", axis, self.rank, or_scalar);
         if self.dims[slot] != 1 {
             refuse!(
                 "squeeze",
@@ -158,7 +189,7 @@ impl Pattern {
     /// [`Self::squeeze`] by raxis.
     #[doc(alias = "SqueezeR")]
     pub fn squeeze_r(&self, raxis: usize) -> Result<Self> {
-        self.squeeze(axis_of_raxis(raxis, self.rank, &"squeeze_r")?)
+        self.squeeze(axis_of_raxis(raxis, self.rank.max(1), &"squeeze_r")?)
     }
 
     /// Drops every axis of dim 1.
@@ -249,7 +280,7 @@ impl Pattern {
     pub(super) fn without_slot(&self, slot: usize, offset: usize) -> Self {
         let mut view = Self {
             offset,
-            rank: self.rank - 1,
+            rank: self.rank.saturating_sub(1),
             ..*self
         };
         let mut on_left = (1, 0);

@@ -1,4 +1,4 @@
-//! A pattern's outline in twelve bits, for choosing a kernel.
+//! Kaldi's summary of a pattern in twelve bits.
 
 use super::{MAX_AXES, Pattern};
 
@@ -7,6 +7,10 @@ const NEGATIVE_STRIDE: u16 = 1 << 11;
 const CODE_BITS: usize = 12;
 
 /// Which axes of a pattern are trivial, which has stride 1, and whether any runs backwards.
+///
+/// It has the bits of Kaldi's pattern code, for code ported from Kaldi that switches on them. No
+/// kernel of this library does: they look at the loops of a [`Joint`](super::Joint), where axes have
+/// been sorted and merged, so that one case serves all the layouts that reduce to it.
 ///
 /// | bits | meaning |
 /// |---|---|

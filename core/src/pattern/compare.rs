@@ -66,10 +66,16 @@ impl Pattern {
     }
 
     /// Whether `other` broadcasts to this pattern: each of its padded dims is the same, or 1.
-    #[doc(alias = "DimsGeq")]
     #[inline]
     pub fn dims_geq(&self, other: &Self) -> bool {
         (0..MAX_AXES).all(|slot| other.dims[slot] == 1 || other.dims[slot] == self.dims[slot])
+    }
+
+    /// Whether each padded dim is at least that of `other`, as `[3]` is against `[2]`.
+    #[doc(alias = "DimsGeq")]
+    #[inline]
+    pub fn dims_at_least(&self, other: &Self) -> bool {
+        (0..MAX_AXES).all(|slot| self.dims[slot] >= other.dims[slot])
     }
 
     /// Whether `patterns` broadcast together: counting from the right, dims are equal or 1.

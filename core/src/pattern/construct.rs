@@ -15,6 +15,17 @@ impl Pattern {
         rank: 0,
     };
 
+    /// The `len` memory indexes from `start`. There is at least one, and they lie within a region.
+    #[inline(always)]
+    pub(crate) fn range(start: usize, len: usize) -> Self {
+        Self {
+            dims: [1, 1, 1, 1, 1, len],
+            strides: [0, 0, 0, 0, 0, isize::from(len > 1)],
+            offset: start,
+            rank: 1,
+        }
+    }
+
     /// A pattern from raw numbers. The stride given for an axis of dim 1 is ignored.
     ///
     /// # Errors

@@ -3,7 +3,7 @@
 use core::iter::FusedIterator;
 
 use super::arithmetic::{advance, div, div_rem};
-use super::joint::{Lane, Loops};
+use super::joint::{Loops, Walk};
 use super::{Joint, MAX_AXES};
 
 /// The memory indexes of a [`Joint`]'s elements, or of the starts of its rows.
@@ -31,17 +31,29 @@ pub struct Indexes<'a, const N: usize> {
     len: usize,
 }
 
+impl<const N: usize> Joint<N> {
+    /// Each pattern's memory index at the start of every row.
+    #[inline]
+    pub fn rows(&self) -> Indexes<'_, N> {
+        Indexes::new(self, MAX_AXES - 2, div(self.numel(), self.row_len()))
+    }
+
+    /// Each pattern's memory index for every element.
+    ///
+    /// ```
+    /// # use demitasse_core::pattern::{Joint, Pattern};
+    /// let columns = Pattern::contiguous(&[2, 2])?.transpose(0, 1)?;
+    /// assert!(Joint::in_order([&columns])?.indexes().eq([[0], [2], [1], [3]]));
+    /// assert!(Joint::new([&columns])?.indexes().eq([[0], [1], [2], [3]]));
+    /// # Ok::<(), demitasse_core::Error>(())
+    /// ```
+    #[inline]
+    pub fn indexes(&self) -> Indexes<'_, N> {
+        Indexes::new(self, MAX_AXES - 1, self.numel())
+    }
+}
+
 impl<'a, const N: usize> Indexes<'a, N> {
-    #[inline]
-    pub(super) fn of_elements(joint: &'a Joint<N>) -> Self {
-        Self::new(joint, MAX_AXES - 1, joint.numel())
-    }
-
-    #[inline]
-    pub(super) fn of_rows(joint: &'a Joint<N>) -> Self {
-        Self::new(joint, MAX_AXES - 2, div(joint.numel(), joint.row_len()))
-    }
-
     #[inline(always)]
     fn new(joint: &'a Joint<N>, slot: usize, len: usize) -> Self {
         let first_run = joint.loops.dims[slot];
@@ -58,10 +70,10 @@ impl<'a, const N: usize> Indexes<'a, N> {
 
 /// Finds the item at `position` among the loops up to `slot`, and says how many its run has left.
 #[inline(never)]
-fn seek(loops: &Loops, lanes: &[Lane], slot: usize, position: usize, item: &mut [usize]) -> usize {
+fn seek(loops: &Loops, walks: &[Walk], slot: usize, position: usize, item: &mut [usize]) -> usize {
     let mut left_in_run = 0;
-    for (lane, at) in lanes.iter().zip(&mut *item) {
-        *at = lane.offset;
+    for (walk, at) in walks.iter().zip(&mut *item) {
+        *at = walk.offset;
     }
     let (mut outer, mut rest) = (slot, position);
     while let Some(&dim) = loops.dims.get(outer) {
@@ -70,8 +82,8 @@ fn seek(loops: &Loops, lanes: &[Lane], slot: usize, position: usize, item: &mut 
         if outer == slot {
             left_in_run = dim - steps;
         }
-        for (lane, at) in lanes.iter().zip(&mut *item) {
-            *at = advance(*at, steps, lane.strides[outer]);
+        for (walk, at) in walks.iter().zip(&mut *item) {
+            *at = advance(*at, steps, walk.strides[outer]);
         }
         if rest == 0 {
             break;
@@ -86,22 +98,22 @@ impl<const N: usize> Iterator for Indexes<'_, N> {
 
     #[inline]
     fn next(&mut self) -> Option<[usize; N]> {
-        let Joint { loops, lanes } = self.joint;
+        let Joint { loops, walks } = self.joint;
         if self.left_in_run == 0 {
             if self.resume_at == self.len {
                 return None;
             }
             // Seeking into a local lets the iterator itself stay in registers.
             let mut found = [0; N];
-            self.left_in_run = seek(loops, lanes, self.slot, self.resume_at, &mut found);
+            self.left_in_run = seek(loops, walks, self.slot, self.resume_at, &mut found);
             self.resume_at += self.left_in_run;
             self.next = found;
         }
         self.left_in_run -= 1;
         let item = self.next;
         let slot = self.slot.min(MAX_AXES - 1);
-        for (at, lane) in self.next.iter_mut().zip(lanes) {
-            *at = advance(*at, 1, lane.strides[slot]);
+        for (at, walk) in self.next.iter_mut().zip(walks) {
+            *at = advance(*at, 1, walk.strides[slot]);
         }
         Some(item)
     }

@@ -3,7 +3,8 @@
 use super::arithmetic::{MOST_ELEMENTS, advance, times};
 use super::compare::{do_not_broadcast, widen};
 use super::construct::no_pattern_has;
-use super::{Indexes, MAX_AXES, Pattern, SPEED_BEFORE_SIZE, first_slot, unpadded};
+use super::{MAX_AXES, Pattern, first_slot, unpadded};
+use crate::platform::PATTERN_SHORTCUTS;
 use crate::{Error, Result, error};
 
 /// `N` broadcastable patterns, reduced to the fewest loops that visit corresponding elements.
@@ -28,11 +29,11 @@ use crate::{Error, Result, error};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Joint<const N: usize> {
     pub(super) loops: Loops,
-    pub(super) lanes: [Lane; N],
+    pub(super) walks: [Walk; N],
 }
 
-// The work is done on a `Loops` and a slice of `Lane`s, so that on bare metal one copy of it serves
-// every `N`. Elsewhere it is inlined, and its loops over the lanes unroll.
+// The work is done on a `Loops` and a slice of `Walk`s, so that in small code one copy of it serves
+// every `N`. Elsewhere it is inlined, and its loops over the walks unroll.
 
 /// What the patterns of a [`Joint`] share, in slots like a pattern's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +45,7 @@ pub(super) struct Loops {
 
 /// How one pattern moves through the [`Loops`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Lane {
+pub(super) struct Walk {
     pub(super) strides: [isize; MAX_AXES],
     pub(super) offset: usize,
 }
@@ -81,7 +82,7 @@ impl<const N: usize> Joint<N> {
 
     #[inline]
     fn in_memory_order(patterns: [&Pattern; N], refuse: Refuse) -> Result<Self> {
-        if SPEED_BEFORE_SIZE && let Some(joint) = Self::flat(patterns) {
+        if PATTERN_SHORTCUTS && let Some(joint) = Self::flat(patterns) {
             return Ok(joint);
         }
         Self::reduce(patterns, Order::Memory, refuse)
@@ -115,7 +116,7 @@ impl<const N: usize> Joint<N> {
                 rank: 1,
                 numel,
             },
-            lanes: patterns.map(|pattern| Lane {
+            walks: patterns.map(|pattern| Walk {
                 strides: [0, 0, 0, 0, 0, 1],
                 offset: pattern.offset,
             }),
@@ -131,15 +132,15 @@ impl<const N: usize> Joint<N> {
                 rank: 0,
                 numel: 0,
             },
-            lanes: [const {
-                Lane {
+            walks: [const {
+                Walk {
                     strides: [0; MAX_AXES],
                     offset: 0,
                 }
             }; N],
         });
         if let Ok(joint) = &mut result
-            && !joint.loops.fill(&mut joint.lanes, &patterns, order)
+            && !joint.loops.fill(&mut joint.walks, &patterns, order)
         {
             result = Err(refuse(&patterns));
         }
@@ -161,14 +162,14 @@ impl<const N: usize> Joint<N> {
     /// The stride of pattern `i` in each loop, 0 where it is broadcast. Empty unless `i < N`.
     #[inline]
     pub fn strides(&self, i: usize) -> &[isize] {
-        let lane = self.lanes.get(i);
-        lane.map_or(&[], |lane| unpadded(&lane.strides, self.loops.rank))
+        let walk = self.walks.get(i);
+        walk.map_or(&[], |walk| unpadded(&walk.strides, self.loops.rank))
     }
 
     /// Each pattern's memory index for the first element visited.
     #[inline]
     pub fn offsets(&self) -> [usize; N] {
-        core::array::from_fn(|i| self.lanes[i].offset)
+        core::array::from_fn(|i| self.walks[i].offset)
     }
 
     /// The number of elements visited.
@@ -186,32 +187,12 @@ impl<const N: usize> Joint<N> {
     /// Each pattern's stride in the innermost loop, or 0 if there is none.
     #[inline]
     pub fn row_strides(&self) -> [isize; N] {
-        core::array::from_fn(|i| self.lanes[i].strides[MAX_AXES - 1])
-    }
-
-    /// Each pattern's memory index at the start of every row.
-    #[inline]
-    pub fn rows(&self) -> Indexes<'_, N> {
-        Indexes::of_rows(self)
-    }
-
-    /// Each pattern's memory index for every element.
-    ///
-    /// ```
-    /// # use demitasse_core::pattern::{Joint, Pattern};
-    /// let columns = Pattern::contiguous(&[2, 2])?.transpose(0, 1)?;
-    /// assert!(Joint::in_order([&columns])?.indexes().eq([[0], [2], [1], [3]]));
-    /// assert!(Joint::new([&columns])?.indexes().eq([[0], [1], [2], [3]]));
-    /// # Ok::<(), demitasse_core::Error>(())
-    /// ```
-    #[inline]
-    pub fn indexes(&self) -> Indexes<'_, N> {
-        Indexes::of_elements(self)
+        core::array::from_fn(|i| self.walks[i].strides[MAX_AXES - 1])
     }
 
     /// The reduced patterns. Each has one axis for each loop, of dim 1 where it is broadcast.
     pub fn patterns(&self) -> [Pattern; N] {
-        self.lanes.map(|Lane { strides, offset }| Pattern {
+        self.walks.map(|Walk { strides, offset }| Pattern {
             dims: core::array::from_fn(|slot| match strides[slot] {
                 0 => 1,
                 _ => self.loops.dims[slot],
@@ -225,18 +206,18 @@ impl<const N: usize> Joint<N> {
 
 impl Loops {
     /// Builds the nest from the innermost loop out, and says whether `patterns` allow one.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn fill(&mut self, lanes: &mut [Lane], patterns: &[&Pattern], order: Order) -> bool {
+    #[cfg_attr(not(small_code), inline(always))]
+    fn fill(&mut self, walks: &mut [Walk], patterns: &[&Pattern], order: Order) -> bool {
         (self.dims, self.numel) = ([1; MAX_AXES], 1);
         let mut dims = [1; MAX_AXES];
-        for (lane, pattern) in lanes.iter_mut().zip(patterns) {
-            lane.offset = pattern.offset;
+        for (walk, pattern) in walks.iter_mut().zip(patterns) {
+            walk.offset = pattern.offset;
             if !widen(&mut dims, &pattern.dims) {
                 return false;
             }
         }
         let mut axes = match order {
-            Order::Memory if !(SPEED_BEFORE_SIZE && leads_in_c_order(patterns, &dims)) => {
+            Order::Memory if !(PATTERN_SHORTCUTS && leads_in_c_order(patterns, &dims)) => {
                 AxisList::in_memory_order(patterns)
             }
             _ => AxisList::IN_C_ORDER,
@@ -250,7 +231,7 @@ impl Loops {
             if self.numel > MOST_ELEMENTS {
                 return false;
             }
-            self.add(lanes, patterns, slot, dim, backwards);
+            self.add(walks, patterns, slot, dim, backwards);
         }
         true
     }
@@ -259,7 +240,7 @@ impl Loops {
     #[inline(always)]
     fn add(
         &mut self,
-        lanes: &mut [Lane],
+        walks: &mut [Walk],
         patterns: &[&Pattern],
         slot: usize,
         dim: usize,
@@ -268,19 +249,19 @@ impl Loops {
         let outermost = first_slot(self.rank).min(MAX_AXES - 1);
         let new = first_slot(self.rank + 1).min(MAX_AXES - 1);
         let mut merges = self.rank > 0;
-        for (lane, pattern) in lanes.iter_mut().zip(patterns) {
+        for (walk, pattern) in walks.iter_mut().zip(patterns) {
             let mut stride = pattern.strides[slot];
             if backwards {
-                lane.offset = advance(lane.offset, dim - 1, stride);
+                walk.offset = advance(walk.offset, dim - 1, stride);
                 stride = -stride;
             }
-            merges &= stride == times(lane.strides[outermost], self.dims[outermost]);
-            lane.strides[new] = stride;
+            merges &= stride == times(walk.strides[outermost], self.dims[outermost]);
+            walk.strides[new] = stride;
         }
         if merges {
             self.dims[outermost] *= dim;
-            for lane in lanes {
-                lane.strides[new] = 0;
+            for walk in walks {
+                walk.strides[new] = 0;
             }
         } else {
             self.dims[new] = dim;

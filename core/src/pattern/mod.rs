@@ -52,9 +52,6 @@ pub const MAX_AXES: usize = 6;
 /// Kaldi's name for [`MAX_AXES`].
 pub const KALDI_TENSOR_MAX_DIM: usize = MAX_AXES;
 
-/// Whether to build the shortcuts that change no result. On bare metal, flash matters more.
-const SPEED_BEFORE_SIZE: bool = !cfg!(target_os = "none");
-
 /// Dims, signed strides in elements, and an offset.
 ///
 /// Every `Pattern` keeps four rules:

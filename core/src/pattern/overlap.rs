@@ -7,6 +7,7 @@
 
 use super::arithmetic::{div, div_rem, gcd, rem};
 use super::{MAX_AXES, Pattern};
+use crate::platform::SAVED_INDEX;
 
 /// The search gives up after about this many divisions, on any machine.
 const WORK_LIMIT: usize = 60_000;
@@ -37,10 +38,28 @@ impl Pattern {
     /// ```
     #[doc(alias = "PatternsOverlap")]
     pub fn overlap(&self, other: &Self) -> Overlap {
+        self.overlap_shifted(other, 0)
+    }
+
+    /// Whether it may overlap `other` at its own offset, or at any up to `shift` greater. Its indexes
+    /// still fit an `isize` at the greatest.
+    pub(crate) fn may_overlap_shifted(&self, other: &Self, shift: usize) -> bool {
+        self.max_index() + shift >= other.min_index()
+            && self.overlap_shifted(other, shift) != Overlap::No
+    }
+
+    #[inline]
+    fn overlap_shifted(&self, other: &Self, shift: usize) -> Overlap {
         let Some(distance) = other.max_index().checked_sub(self.min_index()) else {
             return Overlap::No;
         };
         let mut terms = Terms::default();
+        if shift > 0 {
+            terms.insert(Term {
+                stride: 1,
+                span: shift,
+            });
+        }
         for pattern in [self, other] {
             for slot in (0..MAX_AXES).rev() {
                 let stride = pattern.strides[slot].unsigned_abs();
@@ -85,10 +104,13 @@ impl Term {
     }
 }
 
-/// The axes of two patterns, by rising stride.
+/// The axes of two patterns, and a shift, which only the index of saved values asks for.
+const MAX_TERMS: usize = 2 * MAX_AXES + SAVED_INDEX as usize;
+
+/// Terms by rising stride.
 #[derive(Default)]
 struct Terms {
-    terms: [Term; 2 * MAX_AXES],
+    terms: [Term; MAX_TERMS],
     len: usize,
 }
 
@@ -110,7 +132,7 @@ impl Terms {
     #[inline]
     fn merged(&mut self) -> &[Term] {
         let mut kept = 0;
-        for i in 0..self.len.min(2 * MAX_AXES) {
+        for i in 0..self.len.min(MAX_TERMS) {
             let term = self.terms[i];
             let absorbs = |small: &&mut Term| {
                 term.stride - small.stride <= small.span && rem(term.stride, small.stride) == 0
@@ -158,7 +180,7 @@ impl Search {
 
     /// Whether one value from each term adds up to `target`. `false` is exact unless spent.
     ///
-    /// Each level of recursion has fewer terms, so there are at most twelve.
+    /// Each level of recursion has fewer terms, so there are at most thirteen.
     fn reaches(&mut self, terms: &[Term], target: usize) -> bool {
         self.work += 1 + terms.len();
         let total_span = terms.iter().map(|term| term.span).sum();
@@ -285,6 +307,27 @@ impl Search {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shifted_pattern_overlaps_just_if_it_does_at_one_of_its_offsets() {
+        let shapes: [(&[usize], &[isize]); 5] = [
+            (&[], &[]),
+            (&[3], &[-7]),
+            (&[2, 2], &[9, 1]),
+            (&[2, 3], &[-2, 11]),
+            (&[2, 2, 2], &[24, 6, 1]),
+        ];
+        let at = |(dims, strides), offset| Pattern::new(dims, strides, offset).unwrap();
+        for (moving, fixed) in shapes.iter().flat_map(|&a| shapes.map(|b| (a, at(b, 40)))) {
+            for (start, shift) in (14..70).flat_map(|start| (0..8).map(move |by| (start, by))) {
+                let expected = (0..=shift).any(|by| at(moving, start + by).may_overlap(&fixed));
+                assert_eq!(
+                    at(moving, start).may_overlap_shifted(&fixed, shift),
+                    expected
+                );
+            }
+        }
+    }
 
     #[test]
     fn sifting_finds_the_first_share_that_passes() {

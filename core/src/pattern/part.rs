@@ -23,4 +23,13 @@ impl Pattern {
         part.offset = if chosen { start } else { self.offset - start };
         part
     }
+
+    /// The elements at position 0 of one of the six padded axes, which becomes trivial.
+    pub(crate) fn first_along(&self, slot: usize) -> Self {
+        let mut first = *self;
+        if let Some((dim, stride)) = first.dims.get_mut(slot).zip(first.strides.get_mut(slot)) {
+            (*dim, *stride) = (1, 0);
+        }
+        first
+    }
 }

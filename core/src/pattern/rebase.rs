@@ -5,8 +5,9 @@
 
 use super::arithmetic::{advance, div, div_rem, gcd};
 use super::refusal::refuse;
-use super::{Joint, MAX_AXES, Pattern, SPEED_BEFORE_SIZE, first_slot};
+use super::{Joint, MAX_AXES, Pattern, first_slot};
 use crate::Result;
+use crate::platform::PATTERN_SHORTCUTS;
 
 /// Maps views of one pattern to the same views of another, as from a tensor to its gradient.
 ///
@@ -34,7 +35,7 @@ type Index = [usize; MAX_AXES];
 
 /// Some of a view's elements: all that `dims` reach from the one at `corner`, by its strides.
 #[derive(Clone, Copy)]
-struct Block {
+struct Subview {
     dims: [usize; MAX_AXES],
     corner: usize,
     /// Where the answer puts the corner.
@@ -72,7 +73,7 @@ impl Rebaser {
             rebased: *view,
             is_stated: false,
         };
-        let whole = Block {
+        let whole = Subview {
             dims: view.dims,
             corner: view.offset,
             image: 0,
@@ -100,44 +101,44 @@ struct Claim<'a> {
     base: &'a Joint<2>,
     view: &'a Pattern,
     rebased: Pattern,
-    /// Whether the first block, which is the whole view, has set the strides and offset yet.
+    /// Whether the first subview, which is the whole view, has set the strides and offset yet.
     is_stated: bool,
 }
 
 impl Claim<'_> {
-    /// Halves `block` until no part wraps. Each level of recursion halves one dim.
-    fn prove(&mut self, mut block: Block) -> Option<()> {
-        while let slot @ 0..MAX_AXES = self.wrapping_slot(&mut block)? {
-            if SPEED_BEFORE_SIZE && self.drop_repeats(&mut block)? {
+    /// Halves `subview` until no part wraps. Each level of recursion halves one dim.
+    fn prove(&mut self, mut subview: Subview) -> Option<()> {
+        while let slot @ 0..MAX_AXES = self.wrapping_slot(&mut subview)? {
+            if PATTERN_SHORTCUTS && self.drop_repeats(&mut subview)? {
                 continue;
             }
-            let mut first_half = block;
-            let half = block.dims[slot] / 2;
+            let mut first_half = subview;
+            let half = subview.dims[slot] / 2;
             first_half.dims[slot] = half;
             self.prove(first_half)?;
-            block.dims[slot] -= half;
-            block.corner = advance(block.corner, half, self.view.strides[slot]);
-            block.image = advance(block.image, half, self.rebased.strides[slot]);
+            subview.dims[slot] -= half;
+            subview.corner = advance(subview.corner, half, self.view.strides[slot]);
+            subview.image = advance(subview.image, half, self.rebased.strides[slot]);
         }
         Some(())
     }
 
-    /// Checks the corner of `block` and its neighbours. If repeating those steps keeps every index
-    /// of the base within its dim, the whole block follows them, and this gives `MAX_AXES`.
+    /// Checks the corner of `subview` and its neighbours. If repeating those steps keeps every index
+    /// of the base within its dim, the whole subview follows them, and this gives `MAX_AXES`.
     /// Otherwise it gives the axis that does most to wrap round the end of a row.
     // Not inlined, to keep its arrays out of the recursion's frames.
     #[inline(never)]
-    fn wrapping_slot(&mut self, block: &mut Block) -> Option<usize> {
+    fn wrapping_slot(&mut self, subview: &mut Subview) -> Option<usize> {
         let (mut corner, mut neighbours) = ([0; MAX_AXES], [[0; MAX_AXES]; MAX_AXES]);
         let is_stated = core::mem::replace(&mut self.is_stated, true);
-        let image = self.locate(block.corner, &mut corner)?;
+        let image = self.locate(subview.corner, &mut corner)?;
         if !is_stated {
-            (block.image, self.rebased.offset) = (image, image);
+            (subview.image, self.rebased.offset) = (image, image);
         }
-        let mut agrees = image == block.image;
+        let mut agrees = image == subview.image;
         for (slot, neighbour) in neighbours.iter_mut().enumerate() {
-            if block.dims[slot] > 1 {
-                let next = advance(block.corner, 1, self.view.strides[slot]);
+            if subview.dims[slot] > 1 {
+                let next = advance(subview.corner, 1, self.view.strides[slot]);
                 let stride = self.locate(next, neighbour)?.wrapping_sub(image) as isize;
                 if !is_stated {
                     self.rebased.strides[slot] = stride;
@@ -154,7 +155,7 @@ impl Claim<'_> {
             let (mut farthest, mut culprit) = (0, 0);
             for (slot, neighbour) in neighbours.iter().enumerate() {
                 let next = neighbour[base_slot];
-                let travel = next.abs_diff(start).saturating_mul(block.dims[slot] - 1);
+                let travel = next.abs_diff(start).saturating_mul(subview.dims[slot] - 1);
                 let side = if next < start { &mut down } else { &mut up };
                 *side = side.saturating_add(travel);
                 if travel > farthest {
@@ -168,15 +169,15 @@ impl Claim<'_> {
         Some(MAX_AXES)
     }
 
-    /// Shortens the axes of `block` that only repeat themselves, and says whether there were any.
+    /// Shortens the axes of `subview` that only repeat themselves, and says whether there were any.
     ///
-    /// Take the outermost loop of the base that the block moves along. Once an axis of the block
+    /// Take the outermost loop of the base that the subview moves along. Once an axis of the subview
     /// has come round to the same place within that loop's rows, the rest of it is a shifted copy.
     #[inline(never)]
-    fn drop_repeats(&self, block: &mut Block) -> Option<bool> {
+    fn drop_repeats(&self, subview: &mut Subview) -> Option<bool> {
         let extent = Pattern {
-            dims: block.dims,
-            offset: block.corner,
+            dims: subview.dims,
+            offset: subview.corner,
             ..*self.view
         };
         let (mut least, mut greatest) = ([0; MAX_AXES], [0; MAX_AXES]);
@@ -185,15 +186,15 @@ impl Claim<'_> {
         let mut row_stride = 0;
         for slot in (0..MAX_AXES).rev() {
             if least[slot] != greatest[slot] {
-                row_stride = self.base.lanes[0].strides[slot] as usize;
+                row_stride = self.base.walks[0].strides[slot] as usize;
             }
         }
         let mut shortened = false;
         for slot in 0..MAX_AXES {
             let common = gcd(row_stride, self.view.strides[slot].unsigned_abs(), &mut 0);
             let period = div(row_stride, common);
-            if block.dims[slot] - 1 > period {
-                block.dims[slot] = period + 1;
+            if subview.dims[slot] - 1 > period {
+                subview.dims[slot] = period + 1;
                 shortened = true;
             }
         }
@@ -202,7 +203,7 @@ impl Claim<'_> {
 
     /// Finds the `index` of the element of `from` at `memory_index`, and gives its image in `to`.
     fn locate(&self, memory_index: usize, index: &mut Index) -> Option<usize> {
-        let [from, to] = &self.base.lanes;
+        let [from, to] = &self.base.walks;
         let (mut rest, mut image) = (memory_index.checked_sub(from.offset)?, to.offset);
         for (slot, steps) in index.iter_mut().enumerate() {
             (*steps, rest) = div_rem(rest, from.strides[slot] as usize);

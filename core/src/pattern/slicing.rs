@@ -65,7 +65,7 @@ impl Pattern {
         Ok(self.without_slot(slot, advance(self.offset, index, self.strides[slot])))
     }
 
-    /// Reverses `axis`.
+    /// Reverses `axis`. A scalar takes 0 and −1, and stays as it is.
     ///
     /// ```
     /// # use demitasse_core::pattern::Pattern;
@@ -74,7 +74,7 @@ impl Pattern {
     /// ```
     #[inline]
     pub fn flip(&self, axis: isize) -> Result<Self> {
-        let slot = slot!("flip", axis, self.rank);
+        let slot = slot!("flip", axis, self.rank, or_scalar);
         let (dim, stride) = (self.dims[slot], self.strides[slot]);
         Ok(self.with_axis(slot, dim, -stride, advance(self.offset, dim - 1, stride)))
     }

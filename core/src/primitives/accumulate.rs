@@ -2,18 +2,22 @@
 
 use crate::context::Accepts;
 use crate::context::records::Contents;
-use crate::device::{Kind, Params};
+use crate::device::{Kind, SumParams};
 use crate::kernels::contract::contract;
-use crate::meta::{DType, Scalar};
+use crate::meta::Scalar;
 use crate::pattern::Pattern;
 use crate::{Backprop, Call, Operation, Result, Saves, Tensor, error};
 
 pub(crate) static ADD_TO: Operation = Operation::builtin("add_to", Kind::AddTo, contract)
     .accepts(Accepts::Numbers)
     .in_place(0b10)
-    // Input 0 is weighted by scalar 0, and input 1 by scalar 1.
     .with_gradient(&[Saves::NOTHING], |step| {
-        step.add_scaled(step.grad(), step.params().float(step.wanted()))
+        let params = SumParams::of(&step.params());
+        let factor = match step.wanted() {
+            0 => params.alpha(),
+            _ => params.beta(),
+        };
+        step.add_scaled(step.grad(), factor)
     });
 
 pub(crate) static ADD_PRODUCT: Operation =
@@ -26,37 +30,11 @@ pub(crate) static ADD_PRODUCT: Operation =
                 factor @ (0 | 1) => step.add_product(
                     step.grad(),
                     &step.input(1 - factor)?,
-                    step.params().float(0),
+                    SumParams::of(&step.params()).alpha(),
                 ),
-                _ => step.add_scaled(step.grad(), step.params().float(1)),
+                _ => step.add_scaled(step.grad(), SumParams::of(&step.params()).beta()),
             },
         );
-
-/// `α` and `β` as scalars 0 and 1, for operands of one dtype.
-#[derive(Clone, Copy)]
-pub(crate) struct Weights(pub Params);
-
-impl Weights {
-    pub fn new(dtype: DType, alpha: Scalar, beta: Scalar) -> Result<Self> {
-        Params::scalars(dtype, &[alpha, beta]).map(Self)
-    }
-
-    /// For floats: `α`, and `β = 1`.
-    pub const fn adding(alpha: f64) -> Self {
-        Self(Params::NONE.with_float(0, alpha).with_float(1, 1.0))
-    }
-
-    /// Whether `β·dest` can be anything but zero. Judged on bits, to link no arithmetic on doubles.
-    fn keep(self, dest: &Tensor<'_>) -> bool {
-        let is_unwritten = dest.0.region.contents.get() == Contents::Unwritten;
-        let beta = self.0.int(1) as u64;
-        if dest.dtype().is_float() {
-            beta << 1 != 0 && !(is_unwritten && beta << 1 < f64::INFINITY.to_bits() << 1)
-        } else {
-            beta != 0 && !is_unwritten
-        }
-    }
-}
 
 impl<'c> Tensor<'c> {
     /// `self = alpha·a + beta·self`, summing `a` over the axes where `self` has dim 1, and
@@ -70,7 +48,7 @@ impl<'c> Tensor<'c> {
     /// # Ok::<(), demitasse::Error>(())
     /// ```
     pub fn add_to(&self, a: &Self, alpha: impl Into<Scalar>, beta: impl Into<Scalar>) -> Result {
-        let weights = Weights::new(self.dtype(), alpha.into(), beta.into());
+        let weights = SumParams::new(self.dtype(), alpha.into(), beta.into());
         self.accumulate(
             &ADD_TO,
             &[a, self],
@@ -95,7 +73,7 @@ impl<'c> Tensor<'c> {
         alpha: impl Into<Scalar>,
         beta: impl Into<Scalar>,
     ) -> Result {
-        let weights = Weights::new(self.dtype(), alpha.into(), beta.into());
+        let weights = SumParams::new(self.dtype(), alpha.into(), beta.into());
         self.accumulate(
             &ADD_PRODUCT,
             &[a, b, self],
@@ -109,7 +87,7 @@ impl<'c> Tensor<'c> {
         &self,
         operation: &'static Operation,
         inputs: &[&Self],
-        weights: Weights,
+        weights: SumParams,
     ) -> Result {
         // Unlike a broadcast pattern, this has no element count to overflow.
         let mut joint = [1; crate::pattern::MAX_AXES];
@@ -130,13 +108,14 @@ impl<'c> Tensor<'c> {
         &self,
         operation: &'static Operation,
         inputs: &[&Self],
-        weights: Weights,
+        weights: SumParams,
     ) -> Result {
+        let is_unwritten = self.0.region.contents.get() == Contents::Unwritten;
         let inputs = match inputs {
-            [others @ .., _] if !weights.keep(self) => others,
+            [others @ .., _] if weights.ignores_addend(self.dtype(), is_unwritten) => others,
             all => all,
         };
-        operation.call(inputs).params(weights.0).write(self)
+        operation.call(inputs).params(weights.params()).write(self)
     }
 }
 
@@ -174,13 +153,13 @@ impl<'c> Backprop<'_, 'c> {
     /// Adds `alpha·a·b` to the wanted gradient, summed or broadcast to its dims, with no temporary.
     pub fn add_product(&self, a: &Tensor<'c>, b: &Tensor<'c>, alpha: f64) -> Result {
         self.dest
-            .accumulate(&ADD_PRODUCT, &[a, b, self.dest], Weights::adding(alpha))
+            .accumulate(&ADD_PRODUCT, &[a, b, self.dest], SumParams::adding(alpha))
     }
 }
 
 impl<'c> Tensor<'c> {
     pub(crate) fn add_floats(&self, value: &Self, alpha: f64) -> Result {
-        self.accumulate(&ADD_TO, &[value, self], Weights::adding(alpha))
+        self.accumulate(&ADD_TO, &[value, self], SumParams::adding(alpha))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use crate::context::records::Contents;
+use crate::context::tensors::Event;
 use crate::{Result, Tensor, error};
 
 impl Tensor<'_> {
@@ -16,7 +16,10 @@ impl Tensor<'_> {
         let region = &*self.0.region;
         self.prepare_read()
             .map_err(|error| error.during(&"data_ptr"))?;
-        region.contents.set(Contents::Written);
+        let refusal = || error!(Unsupported, "a captured step cannot give out an address");
+        (self.context()).notice(|| Event::Refuses(refusal().during(&"data_ptr")))?;
+        region.mark_written();
+        region.version.forget();
         let start = region.operand(self.pattern()).address::<u8>();
         NonNull::new(start.wrapping_add(self.pattern().offset() * self.dtype().size()))
             .ok_or_else(|| error!(Device, "the tensor has no address").during(&"data_ptr"))

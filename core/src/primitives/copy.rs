@@ -1,6 +1,6 @@
 //! Filling and copying.
 
-use crate::context::operation::Routine;
+use crate::context::launch::Routine;
 use crate::device::Params;
 use crate::meta::Scalar;
 use crate::{Operation, Result, Saves, Tensor, error};

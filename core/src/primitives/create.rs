@@ -1,14 +1,15 @@
 //! New tensors that hold zeros and take no bytes yet.
 
 use crate::context::records::Origin;
-use crate::error::in_place;
-use crate::meta::{StridePolicy, TensorMeta};
+use crate::error::{in_place, named};
+use crate::meta::{StridePolicy, TensorMeta, TensorOptions};
 use crate::pattern::Pattern;
 use crate::{Context, Result, Tensor};
 
 impl<'c> Context<'c> {
     /// Zeros of the default dtype on the default device. They take no bytes until an operation needs
-    /// them, and a first write that covers them all skips the zeroing.
+    /// them, and a first write that covers them all skips the zeroing. On a host, one to a part without
+    /// gaps zeroes only the rest.
     ///
     /// ```
     /// # let ctx = demitasse::context();
@@ -52,5 +53,18 @@ impl Tensor<'_> {
     pub fn zeros_like(&self) -> Result<Self> {
         self.context()
             .zeros_from_meta(&self.meta().like(StridePolicy::KeepOrder))
+    }
+
+    /// Zeros in C order with this tensor's dims, and its dtype and device unless `options` has others.
+    pub fn zeros_as(&self, options: impl Into<TensorOptions>) -> Result<Self> {
+        let (ctx, TensorOptions { dtype, device }) = (self.context(), options.into());
+        named(&"zeros_as", || {
+            let pattern = match self.pattern().to_contiguous() {
+                same if same == *self.pattern() => ctx.hold(self.0.pattern.link()),
+                other => ctx.keep(&other)?,
+            };
+            let device = device.unwrap_or(self.device());
+            ctx.new_dense(pattern, dtype.unwrap_or(self.dtype()), device)
+        })
     }
 }

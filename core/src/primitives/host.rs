@@ -2,14 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use crate::context::custom::{check_dtype, wrong_dtype};
-use crate::context::operation::Routine;
+use crate::context::launch::Routine;
+use crate::context::launch::{check_dtype, wrong_dtype};
 use crate::context::records::Contents;
+use crate::context::tensors::Event;
 use crate::device::{Direction, Operand, Params};
 use crate::meta::{DType, DeviceId, Element, Scalar};
 use crate::pattern::Pattern;
 use crate::storage::AddressSpace;
-use crate::{Context, Result, Tensor, error};
+use crate::{Context, Error, Result, Tensor, error};
 
 /// A slice of elements with its type erased, so that firmware links one copy of the code below.
 #[derive(Clone, Copy)]
@@ -60,7 +61,7 @@ impl<'c> Context<'c> {
         let pattern = Pattern::for_slice(dims, data.len)?;
         let tensor = self.new_dense(self.keep(&pattern)?, data.dtype, device)?;
         let region = &*tensor.0.region;
-        let writing = self.begin_write(region, data.len)?;
+        let writing = self.begin_write(region, 0..data.len)?;
         let to = region.operand(&pattern).address();
         // SAFETY: the new region has as many bytes as `data`.
         unsafe {
@@ -72,6 +73,7 @@ impl<'c> Context<'c> {
             )?
         };
         writing.finish();
+        self.notice(|| Event::Uploaded(tensor.place().0, 0..data.len))?;
         Ok(tensor)
     }
 }
@@ -115,6 +117,20 @@ impl Tensor<'_> {
             .map_err(|error| error.during(&"item"))
     }
 
+    /// Fails if this one bool is true. A captured step checks it again on each replay, so an error
+    /// that is to name its operation there names it itself.
+    #[doc(hidden)]
+    #[inline]
+    pub fn fail_if(&self, error: impl Fn() -> Error) -> Result {
+        let ctx = self.context();
+        if ctx.unobserved(|| self.item())? {
+            // A step that went on from here would be captured on the course that it takes after a failure.
+            ctx.mention(|| Event::Refuses(error()));
+            return Err(error());
+        }
+        ctx.notice(|| Event::Checked(self.place(), error()))
+    }
+
     /// The element at an index of each axis.
     pub fn get<T: Element>(&self, index: impl AsRef<[usize]>) -> Result<T> {
         let mut element = [T::default()];
@@ -151,6 +167,7 @@ impl Tensor<'_> {
             ));
         }
         region.check_readable()?;
+        ctx.notice(|| Event::Reads(self.place().0))?;
         let (backend, size) = (ctx.backend_of(region), out.dtype.size());
         let from = region.operand(pattern);
         // SAFETY: `out` has the pattern's number of elements and the region's dtype. It is the
@@ -173,7 +190,7 @@ impl Tensor<'_> {
                     Operand::new(out.address, &dense, out.dtype),
                 )
             } else {
-                let staged = ctx.snapshot(region, pattern)?;
+                let staged = ctx.snapshot(self.0.region.link(), pattern)?;
                 staged.download(staged.pattern(), out)
             }
         }
@@ -194,6 +211,7 @@ impl Tensor<'_> {
         let lock = || {
             self.check_sliceable::<T>()?;
             self.prepare_read()?;
+            self.context().notice(|| Event::Reads(self.place().0))?;
             self.0.region.lock_shared()
         };
         let _lock = lock().map_err(|error| error.during(&"with_slice"))?;
@@ -205,6 +223,7 @@ impl Tensor<'_> {
     /// As [`with_slice`](Self::with_slice), for writing; meanwhile any other use of the region is an
     /// error. Such a write cannot be recorded, so a tracked tensor needs `no_grad`.
     pub fn with_slice_mut<T: Element, R>(&self, f: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        let ctx = self.context();
         let lock = || {
             self.check_sliceable::<T>()?;
             if !self.recording_graphs().is_empty() {
@@ -214,12 +233,18 @@ impl Tensor<'_> {
                 ));
             }
             self.prepare_write()?;
+            ctx.notice(|| Event::Reads(self.place().0))?;
+            ctx.notice(|| Event::Writes(self.place().0))?;
             self.0.region.lock_exclusive()
         };
-        let _lock = lock().map_err(|error| error.during(&"with_slice_mut"))?;
-        self.0.region.contents.set(Contents::Written);
+        let lock = lock().map_err(|error| error.during(&"with_slice_mut"))?;
+        self.0.region.mark_written();
         // SAFETY: as in `with_slice`, with a lock that keeps readers away too.
-        Ok(f(unsafe { &mut *self.raw_slice() }))
+        let result = f(unsafe { &mut *self.raw_slice() });
+        drop(lock);
+        let start = self.pattern().offset();
+        ctx.mention(|| Event::Uploaded(self.place().0, start..start + self.numel()));
+        Ok(result)
     }
 
     fn check_sliceable<T: Element>(&self) -> Result {

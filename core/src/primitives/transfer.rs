@@ -2,13 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use crate::context::operation::Routine;
+use crate::context::launch::Routine;
+use crate::context::tensors::Event;
 use crate::device::Direction;
 use crate::meta::DeviceId;
+use crate::platform::BOUNCE_BYTES;
 use crate::storage::AddressSpace;
-use crate::{Operation, Result, Saves, Tensor};
+use crate::{Operation, Result, Saves, Tensor, error};
 
-/// Only its rule is used: no one device could run the copy.
+/// Only recorded, never run: no one device can reach both sides, so `copy_across` does the work.
 static TO_DEVICE: Operation = Operation::of(Routine {
     name: "to_device",
     ..Routine::COPY
@@ -16,13 +18,6 @@ static TO_DEVICE: Operation = Operation::of(Routine {
 .with_gradient(&[Saves::NOTHING], |step| {
     step.add(&step.grad().to_device(step.dest().device())?)
 });
-
-/// Bytes at a time between two devices, neither of which is the host.
-const BOUNCE: usize = if cfg!(target_os = "none") {
-    64
-} else {
-    16 << 10
-};
 
 impl Tensor<'_> {
     /// This tensor if it is on `device`, or else a contiguous copy there. Gradients flow back.
@@ -33,6 +28,13 @@ impl Tensor<'_> {
         }
         let transfer = || {
             let ctx = self.context();
+            let refusal = || {
+                error!(
+                    Device,
+                    "a captured step stays on one device: move this before"
+                )
+            };
+            ctx.notice(|| Event::Refuses(refusal()))?;
             let moved = ctx.new_dense(
                 ctx.insert(|| self.pattern().to_contiguous())?,
                 self.dtype(),
@@ -54,7 +56,7 @@ impl Tensor<'_> {
     fn copy_across(&self, dest: &Self) -> Result {
         let (ctx, region) = (self.context(), &*dest.0.region);
         let (source, target) = (ctx.backend_of(&self.0.region), ctx.backend_of(region));
-        let writing = ctx.begin_write(region, region.len)?;
+        let writing = ctx.begin_write(region, 0..region.len)?;
         let skipped = self.pattern().offset() * self.dtype().size();
         let from = self
             .0
@@ -74,9 +76,9 @@ impl Tensor<'_> {
             } else if target.space == AddressSpace::Host {
                 source.transfer(Direction::ToHost, from, to, bytes)?;
             } else {
-                let mut bounce = [0u8; BOUNCE];
-                for done in (0..bytes).step_by(BOUNCE) {
-                    let len = BOUNCE.min(bytes - done);
+                let mut bounce = [0u8; BOUNCE_BYTES];
+                for done in (0..bytes).step_by(BOUNCE_BYTES) {
+                    let len = BOUNCE_BYTES.min(bytes - done);
                     source.transfer(
                         Direction::ToHost,
                         from.wrapping_add(done),

@@ -2,8 +2,9 @@
 
 use core::ops::{Bound, RangeBounds};
 
-use crate::context::tape::rebase_to_gradient;
-use crate::pattern::Pattern;
+use crate::context::tensors::rebase_to_gradient;
+use crate::error::named;
+use crate::pattern::{MAX_AXES, Pattern};
 use crate::{ErrorKind, Result, Tensor, error};
 
 impl<'c> Tensor<'c> {
@@ -77,10 +78,11 @@ impl<'c> Tensor<'c> {
         self.view_with(self.pattern().transpose(a, b), &"transpose")
     }
 
-    /// The last two axes swapped: the transpose of a matrix, or of each in a batch.
+    /// The last two axes swapped: the transpose of a matrix, or of each in a batch. A scalar is
+    /// its own transpose.
     #[doc(alias = "mT")]
     pub fn t(&self) -> Result<Self> {
-        self.transpose(-2, -1)
+        self.transpose(if self.rank() == 0 { -1 } else { -2 }, -1)
     }
 
     /// The axes in another order: axis `i` of the result is `axes[i]`.
@@ -129,6 +131,48 @@ impl<'c> Tensor<'c> {
             .map_err(|error| error.during(&"reshape"))
     }
 
+    /// As [`reshape`](Self::reshape), where one dim may be -1, and is then whatever the others leave.
+    ///
+    /// ```
+    /// # let ctx = demitasse::context();
+    /// assert_eq!(ctx.zeros([2, 3, 4])?.reshape_infer([-1, 4])?.dims(), [6, 4]);
+    /// # Ok::<(), demitasse::Error>(())
+    /// ```
+    pub fn reshape_infer(&self, dims: impl AsRef<[isize]>) -> Result<Self> {
+        let dims = dims.as_ref();
+        named(&"reshape_infer", || {
+            let known = || dims.iter().filter_map(|&dim| usize::try_from(dim).ok());
+            let inferred = dims.iter().filter(|&&dim| dim == -1).count();
+            if inferred > 1 || inferred + known().count() < dims.len() {
+                return Err(error!(
+                    Shape,
+                    "{} may have one -1, and no other negative dim", dims
+                ));
+            }
+            let product = known().fold(1, usize::saturating_mul);
+            let Some(rest) = self
+                .numel()
+                .checked_div(product)
+                .filter(|rest| rest * product == self.numel())
+            else {
+                return Err(error!(
+                    Shape,
+                    "{} does not fit the {} elements of {}",
+                    dims,
+                    self.numel(),
+                    self.dims()
+                ));
+            };
+            let mut whole = heapless::Vec::<usize, MAX_AXES>::new();
+            for &dim in dims {
+                whole
+                    .push(dim.try_into().unwrap_or(rest))
+                    .map_err(|_| error!(TooManyAxes, "{} has more than {} axes", dims, MAX_AXES))?;
+            }
+            self.reshaped(&whole)
+        })
+    }
+
     fn reshaped(&self, dims: &[usize]) -> Result<Self> {
         match self.view(dims) {
             Err(error) if error.kind() == ErrorKind::NoView => self.copy()?.view(dims),
@@ -155,7 +199,7 @@ impl<'c> Tensor<'c> {
                     self.dims()
                 ));
             }
-            let mut dims = [1; crate::pattern::MAX_AXES];
+            let mut dims = [1; MAX_AXES];
             for (axis, dim) in old.dims().iter().enumerate() {
                 dims[if axis <= to {
                     axis.min(from)
@@ -217,7 +261,7 @@ impl<'c> Tensor<'c> {
     /// A new, untracked base on the same memory. Writes through either are seen by both.
     pub fn detach(&self) -> Result<Self> {
         self.context()
-            .new_base(self.0.pattern, self.0.region)
+            .new_base(self.0.pattern.link(), self.0.region.link())
             .map_err(|error| error.during(&"detach"))
     }
 
@@ -228,7 +272,7 @@ impl<'c> Tensor<'c> {
         let ctx = self.context();
         let base = ctx
             .keep(pattern)
-            .and_then(|pattern| ctx.new_base(pattern.link(), self.0.region));
+            .and_then(|pattern| ctx.new_base(pattern.link(), self.0.region.link()));
         base.map_err(|error| error.during(&"detach_as"))
     }
 }

@@ -68,6 +68,12 @@ pub unsafe trait Storage {
     fn address_space(&self) -> AddressSpace {
         AddressSpace::Host
     }
+
+    /// Whether the blocks come from a memory plan of format 1. Operations then ask for the blocks
+    /// that demitasse 0.1 asked for, in its order. A storage that wraps another passes this on.
+    fn follows_v1_plan(&self) -> bool {
+        false
+    }
 }
 
 // SAFETY: every call goes to the one storage behind the reference.
@@ -83,6 +89,10 @@ unsafe impl<S: Storage + ?Sized> Storage for &S {
 
     fn address_space(&self) -> AddressSpace {
         S::address_space(self)
+    }
+
+    fn follows_v1_plan(&self) -> bool {
+        S::follows_v1_plan(self)
     }
 }
 

@@ -69,11 +69,11 @@ fn axes_and_raxes() -> Result {
         [contiguous(&[2, 1, 3, 1]); 2]
     );
     assert_eq!(
-        [x.transpose(0, 2)?, x.transpose_r(0, 2)?],
+        [x.transpose(0, 2)?, x.swap_raxes(0, 2, false)?],
         [pattern(&[3, 1, 2], &[1, 0, 3], 0); 2]
     );
     assert_eq!(
-        x.transpose_r(0, 4)?,
+        x.swap_raxes(0, 4, true)?,
         pattern(&[3, 1, 2, 1, 1], &[1, 0, 3, 0, 0], 0)
     );
     Ok(())
@@ -96,6 +96,9 @@ fn comparisons() {
     assert!(Pattern::broadcastable_to(&[row, column], matrix));
     assert!(!Pattern::broadcastable_to(&[row], column));
     assert!(matrix.dims_geq(vector) && !vector.dims_geq(matrix));
+    assert!(matrix.dims_at_least(vector) && !vector.dims_at_least(matrix));
+    let (three, two) = (contiguous(&[3]), contiguous(&[1, 2]));
+    assert!(three.dims_at_least(&two) && !two.dims_at_least(&three) && !three.dims_geq(&two));
     assert!(row.same_padded_dims(vector) && !row.same_dims(vector));
     assert!(Pattern::all_same_padded_dims(&[row, vector, row]));
     assert!(!Pattern::all_same_padded_dims(&[row, vector, matrix]));

@@ -7,6 +7,7 @@
 mod gradients;
 mod model;
 mod scalars;
+pub mod step;
 mod tensors;
 
 use demitasse::autograd::Graph;
@@ -46,6 +47,16 @@ struct Open<'c> {
     may_refuse: Vec<ErrorKind>,
 }
 
+impl<'c> Open<'c> {
+    fn default_of(ctx: &'c Context<'c>) -> Self {
+        Self {
+            real: ctx.default_graph(),
+            id: 0,
+            may_refuse: Vec::new(),
+        }
+    }
+}
+
 struct Program<'a, 'c> {
     bytes: std::slice::Iter<'a, u8>,
     steps: usize,
@@ -79,11 +90,7 @@ pub fn play(bytes: &[u8], tally: &mut Tally) {
             is_tight,
             tape: Tape::default(),
             pool: Vec::new(),
-            graphs: vec![Open {
-                real: ctx.default_graph(),
-                id: 0,
-                may_refuse: Vec::new(),
-            }],
+            graphs: vec![Open::default_of(ctx)],
             graphs_opened: 1,
             may_refuse: Vec::new(),
             is_allocation_failing: false,

@@ -1,5 +1,6 @@
 //! One loop over the operands of a sum of products.
 
+use crate::device::StridedLoop;
 use crate::pattern::Pattern;
 
 /// A signed distance in each operand of a [`Contraction`](super::Contraction), in elements.
@@ -52,7 +53,7 @@ impl Loop {
         },
     };
 
-    /// The offsets that nested `loops`, innermost first, reach on their turn `index`.
+    /// The offsets that nested `loops`, innermost first, reach on their iteration `index`.
     #[inline]
     pub fn offsets_at(loops: &[Self], mut index: usize) -> Offsets {
         let mut offsets = Offsets::default();
@@ -88,8 +89,17 @@ impl Loop {
         }
     }
 
-    /// Summed loops come first, and each sort by its rising stride.
+    /// The key that sorts summed loops first, and within each group those of shorter strides.
     pub(super) fn order(&self) -> (isize, isize, isize) {
         (self.step.output, self.step.a, self.step.b)
+    }
+}
+
+/// The operands are the output, `a`, `b` and the addend.
+impl From<Loop> for StridedLoop<4> {
+    #[inline]
+    fn from(Loop { len, step }: Loop) -> Self {
+        let strides = [step.output, step.a, step.b, step.addend];
+        Self { len, strides }
     }
 }

@@ -1,17 +1,17 @@
 //! Every sum of products, however it is spelt, as one matrix product inside a few loops.
 
 mod loops;
-mod nest;
+mod roles;
 
 use core::mem::{replace, swap};
 use core::ptr::{null, null_mut};
 
 pub use loops::{Loop, Offsets};
 
-use super::{Kind, Operand, Task};
+use super::{Kind, Nest, Operand, SumParams, Task};
 use crate::meta::DType;
 use crate::pattern::{MAX_AXES, Pattern};
-use nest::{Nest, Role};
+use roles::{Loops, Role};
 
 /// The slots of a matrix's axes among padded dims.
 const ROW: usize = MAX_AXES - 2;
@@ -20,8 +20,8 @@ const COLUMN: usize = MAX_AXES - 1;
 /// A task of [`Kind::AddTo`], [`Kind::AddProduct`] or [`Kind::MatMul`], reduced to
 ///
 /// ```text
-/// for each turn of batch, i in rows, j in columns:
-///     output[i, j] = α · Σ(each turn of sums, k in depth) a[i, k]·b[k, j]  +  β·addend[i, j]
+/// for each iteration of batch, i in rows, j in columns:
+///     output[i, j] = α · Σ(each iteration of sums, k in depth) a[i, k]·b[k, j]  +  β·addend[i, j]
 /// ```
 ///
 /// Loops are merged wherever the strides allow, so a batch that is really more rows or more depth
@@ -35,11 +35,10 @@ const COLUMN: usize = MAX_AXES - 1;
 ///   product a depth of 1. An elementwise product is all batch.
 /// - [`Kind::AddTo`] has no `b`, which counts as 1, and so one column.
 ///
-/// `α` and `β` are scalars 0 and 1 of the task's [`Params`](super::Params). The addend may be the
-/// very elements of the output.
+/// [`SumParams`] gives `α` and `β`. The addend may be the very elements of the output.
 ///
 /// ```
-/// use demitasse::device::{Device, Outcome, Task};
+/// use demitasse::device::{Device, Outcome, SumParams, Task};
 /// use demitasse::{DType, Result};
 ///
 /// /// Runs plain f32 matrix products, and leaves all else to the portable kernels.
@@ -55,7 +54,7 @@ const COLUMN: usize = MAX_AXES - 1;
 ///         let (Some(b), None) = (c.b::<f32>(), c.addend::<f32>()) else {
 ///             return Ok(Outcome::Declined);
 ///         };
-///         let (a, output, alpha) = (c.a::<f32>(), c.output::<f32>(), task.params().scalar::<f32>(0));
+///         let (a, output, alpha) = (c.a::<f32>(), c.output::<f32>(), SumParams::of(task.params()).alpha::<f32>());
 ///         for start in c.batches() {
 ///             for i in 0..c.rows.len as isize {
 ///                 for j in 0..c.columns.len as isize {
@@ -82,7 +81,7 @@ pub struct Contraction {
     /// The loop that the matrix product sums over.
     pub depth: Loop,
     /// The other loops, in [`Loop::order`].
-    others: Nest,
+    others: Loops,
     output: *mut u8,
     a: *const u8,
     /// Null if there is none, like the addend.
@@ -111,6 +110,23 @@ impl Contraction {
         (0..count).map(|index| Loop::offsets_at(batch, index))
     }
 
+    /// The [`batch`](Self::batch) and the [`sums`](Self::sums) as nests, whose operands are the
+    /// output, `a`, `b` and the addend. `with_matrix` puts the columns and the rows inside the
+    /// first and the depth inside the second, for a kernel that does no matrix product.
+    #[inline]
+    pub fn nests(&self, with_matrix: bool) -> [Nest<4>; 2] {
+        let [mut kept, mut summed] = [Nest::EMPTY; 2];
+        if with_matrix {
+            kept.push(self.columns.into());
+            kept.push(self.rows.into());
+            summed.push(self.depth.into());
+        }
+        let (sums, batch) = self.others.split();
+        batch.iter().for_each(|&each| kept.push(each.into()));
+        sums.iter().for_each(|&each| summed.push(each.into()));
+        [kept, summed]
+    }
+
     /// The address from which [`Offsets::output`] counts.
     #[inline]
     pub const fn output<T>(&self) -> *mut T {
@@ -135,14 +151,14 @@ impl Contraction {
         (!self.addend.is_null()).then_some(self.addend.cast())
     }
 
-    /// One to [`fill`](Self::fill) where it lies, since firmware pays dearly for moving it.
+    /// A blank one, to [`fill`](Self::fill) in place: returning it by value costs firmware a copy.
     #[inline(always)]
     pub(crate) const fn empty() -> Self {
         Self {
             rows: Loop::ONCE,
             columns: Loop::ONCE,
             depth: Loop::ONCE,
-            others: Nest::new(),
+            others: Loops::new(),
             output: null_mut(),
             a: null(),
             b: null(),
@@ -164,22 +180,22 @@ impl Contraction {
         let (mut start, mut slots) = (Offsets::default(), MAX_AXES);
         if task.kind == Kind::MatMul {
             slots = ROW;
-            self.set_matrices(&patterns, task.params.word(4));
+            self.set_matrices(&patterns, SumParams::of(task.params).transposes());
             for each in [&mut self.depth, &mut self.columns, &mut self.rows] {
                 each.turn_forwards(&mut start);
-                // Without a batch there is nothing to merge, and no choice.
+                // With a batch these may merge with its loops, or give way to better ones.
                 if rank > 2 {
-                    self.others.insert(replace(each, Loop::ONCE));
+                    self.others.add(replace(each, Loop::ONCE));
                 }
             }
         }
         for slot in (MAX_AXES.saturating_sub(rank)..slots).rev() {
             let mut new = Loop::along(slot, &patterns);
             new.turn_forwards(&mut start);
-            self.others.insert(new);
+            self.others.add(new);
         }
-        if !self.others.is_empty() {
-            self.others.merge();
+        if !self.others.as_slice().is_empty() {
+            self.others.merge_neighbours();
             self.others.take_best(Role::DEPTH, &mut self.depth);
             self.others.take_best(Role::ROWS, &mut self.rows);
             self.others.take_best(Role::COLUMNS, &mut self.columns);
@@ -201,13 +217,11 @@ impl Contraction {
 
     /// The three loops over the last two axes of a matrix product.
     #[inline(always)]
-    fn set_matrices(&mut self, [output, a, b, addend]: &[&Pattern; 4], transposes: u32) {
-        // `ROW` and `COLUMN` differ in their last bit alone.
-        let (a_row, b_row) = (
-            ROW ^ (transposes as usize & 1),
-            ROW ^ (transposes as usize >> 1 & 1),
-        );
-        let (a_column, b_column) = (a_row ^ 1, b_row ^ 1);
+    fn set_matrices(&mut self, [output, a, b, addend]: &[&Pattern; 4], transposes: [bool; 2]) {
+        // A transposed factor has its rows on the last axis, and its columns on the one before.
+        let (a_turn, b_turn) = (usize::from(transposes[0]), usize::from(transposes[1]));
+        let (a_row, a_column) = (ROW + a_turn, COLUMN - a_turn);
+        let (b_row, b_column) = (ROW + b_turn, COLUMN - b_turn);
         let [rows, columns, depth] = [&mut self.rows, &mut self.columns, &mut self.depth];
 
         rows.len = output.padded_dims()[ROW].max(a.padded_dims()[a_row]);

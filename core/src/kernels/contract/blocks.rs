@@ -7,14 +7,14 @@ const LONG_ROW: usize = 8;
 
 /// Some elements of the output. Only in a matrix product has it more than one row.
 #[derive(Clone, Copy)]
-pub(super) struct Block {
+pub(super) struct OutputBlock {
     pub at: Offsets,
     pub width: usize,
     pub height: usize,
 }
 
 /// The loops along which the output varies.
-pub(super) struct Blocks<'a> {
+pub(super) struct OutputBlocks<'a> {
     /// Innermost first. Blocks span the first two.
     inner: [&'a Loop; 3],
     outer: &'a [Loop],
@@ -24,7 +24,7 @@ pub(super) struct Blocks<'a> {
     height: usize,
 }
 
-impl<'a> Blocks<'a> {
+impl<'a> OutputBlocks<'a> {
     /// Blocks of at most this size. Those of one row lie along whichever loop suits them best.
     #[inline(never)]
     pub fn of(contraction: &'a Contraction, (height, width): (usize, usize)) -> Self {
@@ -63,23 +63,27 @@ impl<'a> Blocks<'a> {
     }
 
     #[inline(never)]
-    pub fn for_each(&self, visit: &dyn Fn(&Block)) {
+    pub fn for_each(&self, visit: &dyn Fn(&OutputBlock)) {
         self.for_each_within(self.levels, &Offsets::default(), visit);
     }
 
     /// Visits the blocks of the innermost `levels` loops.
-    fn for_each_within(&self, levels: usize, start: &Offsets, visit: &dyn Fn(&Block)) {
+    fn for_each_within(&self, levels: usize, start: &Offsets, visit: &dyn Fn(&OutputBlock)) {
         let [across, down, third] = self.inner;
         if levels > 2 {
             let outermost = self.outer.get(levels.wrapping_sub(4)).unwrap_or(third);
-            for turn in 0..outermost.len as isize {
-                self.for_each_within(levels - 1, &start.advanced(turn, outermost.step), visit);
+            for iteration in 0..outermost.len as isize {
+                self.for_each_within(
+                    levels - 1,
+                    &start.advanced(iteration, outermost.step),
+                    visit,
+                );
             }
             return;
         }
         let (mut row, mut column) = (0, 0);
         while row < down.len {
-            let block = Block {
+            let block = OutputBlock {
                 at: (start.advanced(row as isize, down.step))
                     .advanced(column as isize, across.step),
                 width: self.width.min(across.len - column),
@@ -94,7 +98,7 @@ impl<'a> Blocks<'a> {
     }
 }
 
-/// Rows should be long, and then dense.
+/// The best loop for the rows of blocks is long, and among the long ones has the shortest strides.
 fn cost_as_row(each: &Loop) -> (usize, usize) {
     let strides = reach(&each.step).saturating_add(each.step.output.unsigned_abs());
     (LONG_ROW.saturating_sub(each.len), strides)

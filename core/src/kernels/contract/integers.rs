@@ -1,17 +1,18 @@
-//! Sums of integers on bare metal, in the least code, since every image links those of `i32`.
+//! Sums of integers where code must be small, since every image links those of `i32`.
 //! They wrap, so their order does not matter.
 
-use super::blocks::Blocks;
-use crate::device::{Contraction, Loop, Offsets, Task};
+use super::blocks::OutputBlocks;
+use crate::device::{Contraction, Loop, Offsets, SumParams, Task};
 use crate::kernels::number::{Arithmetic, Number};
 
 /// # Safety
 ///
 /// As for any kernel. The contraction is the task's, and its operands hold `T`.
 pub(super) unsafe fn contract<T: Number>(task: &Task<'_>, contraction: &Contraction) {
-    let (alpha, beta): (T::Wide, T::Wide) = (task.params().scalar(0), task.params().scalar(1));
+    let params = SumParams::of(task.params());
+    let (alpha, beta): (T::Wide, T::Wide) = (params.alpha(), params.beta());
     // SAFETY: the caller's promise covers every offset that the contraction's loops reach.
-    Blocks::of(contraction, (1, 1)).for_each(&|block| unsafe {
+    OutputBlocks::of(contraction, (1, 1)).for_each(&|block| unsafe {
         let mut value = alpha.times(sum::<T>(contraction, contraction.sums(), &block.at));
         if let Some(addend) = contraction.addend::<T>() {
             value = value.plus(beta.times(addend.offset(block.at.addend).read().to_wide()));

@@ -1,6 +1,6 @@
 //! Sums of products.
 //!
-//! The output is cut into small blocks. A *leaf* sums a short run of the depth for a whole block, the
+//! The output is cut into small blocks. A *micro-kernel* sums a short run of the depth for a whole block, the
 //! runs are added pairwise, and the block is written once. So nothing needs scratch, half precision
 //! is rounded once, and the error grows with the logarithm of the depth.
 
@@ -20,43 +20,40 @@ macro_rules! unrolled {
 
 mod blocks;
 mod integers;
-mod leaves;
-pub(super) mod tile;
+mod microkernel;
+mod tile;
 mod write;
 
 use core::mem::MaybeUninit;
 
 use super::number::{Arithmetic, Number};
-use crate::device::{Contraction, Loop, Offsets, Task};
+use crate::device::{Contraction, Loop, Offsets, SumParams, Task};
 use crate::meta::{DType, Element};
+use crate::platform::{TILE_COLUMNS, VECTOR_LOOPS};
 use crate::{Result, error};
-use blocks::{Block, Blocks};
-
-/// Whether the target may have vector instructions, and flash to spare for loops that suit them.
-const HOSTED: bool = !cfg!(target_os = "none");
+use blocks::{OutputBlock, OutputBlocks};
 
 /// The most elements in a block that is summed.
-const BLOCK: usize = 64;
+const MOST_SUMS: usize = 64;
 
-/// The rows and columns of a tile of a matrix product: as many sums as the registers hold.
+/// The rows of a tile of a matrix product, which has [`TILE_COLUMNS`] columns.
 const TILE_ROWS: usize = 4;
-const TILE_COLUMNS: usize = if HOSTED { 8 } else { 4 };
 
 /// The most columns in a block of a matrix product, which is one row of tiles.
-const STRIP: usize = BLOCK / TILE_ROWS;
+const STRIP: usize = MOST_SUMS / TILE_ROWS;
 
-/// The most terms that a leaf adds one after another.
-const RUN: usize = 128;
+/// The most steps of the depth that a micro-kernel adds one after another.
+const MOST_STEPS: usize = 128;
 
 /// Room for the sums of a block. If it has several rows, each takes [`STRIP`] places.
-type Sums<T> = MaybeUninit<[<T as Number>::Wide; BLOCK]>;
+type Sums<T> = MaybeUninit<[<T as Number>::Wide; MOST_SUMS]>;
 
 /// Sums some steps of the depth for a block. It writes one sum for each element, or whole tiles of
 /// them, in dense rows that are the last argument apart.
 ///
 /// The caller promises that the block and those steps from its start are the job's, and that there is
 /// room for the sums.
-type Leaf<T> = unsafe fn(&Job<'_, T>, &Block, usize, *mut <T as Number>::Wide, isize);
+type MicroKernel<T> = unsafe fn(&Job<'_, T>, &OutputBlock, usize, *mut <T as Number>::Wide, isize);
 
 /// A contraction on elements of `T`.
 struct Job<'a, T: Number> {
@@ -72,16 +69,17 @@ struct Job<'a, T: Number> {
     across: &'a Offsets,
     down: &'a Offsets,
     depth: &'a Loop,
-    leaf: Leaf<T>,
-    /// The most steps that the leaf is given.
+    kernel: MicroKernel<T>,
+    /// The most steps that the micro-kernel is given.
     run: usize,
 }
 
-/// Whether `T` gets the loops that only add speed. The others keep programs small, and quick to build.
+/// Whether `T` gets micro-kernels for special strides. Other types go without, which keeps programs
+/// small and quick to build.
 const fn is_tuned<T: Number>() -> bool {
     match T::DTYPE {
         DType::F32 => true,
-        DType::F64 => HOSTED,
+        DType::F64 => VECTOR_LOOPS,
         _ => false,
     }
 }
@@ -95,7 +93,7 @@ pub(crate) unsafe fn contract(task: &Task<'_>) -> Result {
     with_number!(task.output().dtype(), T => {
         // SAFETY: the caller's promise, with the operands' own type.
         unsafe {
-            if const { HOSTED || T::DTYPE.is_float() } {
+            if const { VECTOR_LOOPS || T::DTYPE.is_float() } {
                 contract_as::<T>(task, contraction)
             } else {
                 integers::contract::<T>(task, contraction)
@@ -109,16 +107,16 @@ pub(crate) unsafe fn contract(task: &Task<'_>) -> Result {
 unsafe fn contract_as<T: Number>(task: &Task<'_>, contraction: &Contraction) {
     let (depth, outer_sums) = (&contraction.depth, contraction.sums());
     let is_tiled = const { is_tuned::<T>() } && depth.len > 1 && contraction.columns.len > 1;
-    let blocks = Blocks::of(
+    let blocks = OutputBlocks::of(
         contraction,
         match (is_tiled, depth.len) {
             (true, _) => (TILE_ROWS, STRIP),
             // With nothing to sum, a block needs no room for its sums.
             (_, 1) => (1, usize::MAX),
-            _ => (1, BLOCK),
+            _ => (1, MOST_SUMS),
         },
     );
-    let (leaf, run) = leaves::choose::<T>(&blocks, depth, is_tiled);
+    let (kernel, run) = microkernel::choose::<T>(&blocks, depth, is_tiled);
     let one = T::from_wide(T::Wide::ONE);
     let job = Job {
         output: contraction.output(),
@@ -126,18 +124,18 @@ unsafe fn contract_as<T: Number>(task: &Task<'_>, contraction: &Contraction) {
         b: contraction.b().unwrap_or(&one),
         has_b: contraction.b::<T>().is_some(),
         addend: contraction.addend(),
-        alpha: task.params().scalar(0),
-        beta: task.params().scalar(1),
+        alpha: SumParams::of(task.params()).alpha(),
+        beta: SumParams::of(task.params()).beta(),
         across: &blocks.across().step,
         down: &blocks.down().step,
         depth,
-        leaf,
+        kernel,
         run,
     };
     let outermost = outer_sums.last().unwrap_or(depth).len;
     let is_one_run = outer_sums.is_empty() && depth.len <= run;
-    // Then the sums are the results, as for most gradients, and whole tiles need no second pass.
-    let is_plain = is_tiled
+    // With nothing to scale or add, as in most gradients, whole tiles go straight to the output.
+    let writes_directly = is_tiled
         && is_one_run
         && job.across.output == 1
         && job.addend.is_none()
@@ -147,9 +145,10 @@ unsafe fn contract_as<T: Number>(task: &Task<'_>, contraction: &Contraction) {
     // element of the output is in one block, which reads its addend before it writes. A tiled dtype
     // is its own wide type.
     blocks.for_each(&move |block| unsafe {
-        if is_plain && block.height == TILE_ROWS && block.width.is_multiple_of(TILE_COLUMNS) {
+        if writes_directly && block.height == TILE_ROWS && block.width.is_multiple_of(TILE_COLUMNS)
+        {
             let output = job.output.offset(block.at.output).cast();
-            (job.leaf)(job, block, outermost, output, job.down.output);
+            (job.kernel)(job, block, outermost, output, job.down.output);
         } else if job.depth.len == 1 {
             job.write_products(block);
         } else {
@@ -161,18 +160,18 @@ unsafe fn contract_as<T: Number>(task: &Task<'_>, contraction: &Contraction) {
 }
 
 impl<T: Number> Job<'_, T> {
-    /// As a [`Leaf`] into [`Sums`], over the depth and the loops `around` it, taking `len` steps of
+    /// As a [`MicroKernel`] into [`Sums`], over the depth and the loops `around` it, taking `len` steps of
     /// the outermost.
-    unsafe fn sum(&self, block: &Block, around: &[Loop], len: usize, sums: *mut T::Wide) {
+    unsafe fn sum(&self, block: &OutputBlock, around: &[Loop], len: usize, sums: *mut T::Wide) {
         // SAFETY: each call takes a part of the caller's steps, and writes every element's sum.
         unsafe {
             match around {
-                [] if len <= self.run => (self.leaf)(self, block, len, sums, STRIP as isize),
+                [] if len <= self.run => (self.kernel)(self, block, len, sums, STRIP as isize),
                 [inner @ .., _] if len == 1 => {
                     self.sum(block, inner, inner.last().unwrap_or(self.depth).len, sums);
                 }
                 _ => {
-                    // Whole runs first, so that only the last leaf has a ragged end.
+                    // The first half is a power of two, so only the last run is shorter than the rest.
                     let half = 1 << (len - 1).checked_ilog2().unwrap_or(0);
                     let mut later = *block;
                     later.at = (block.at)

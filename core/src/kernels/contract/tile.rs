@@ -67,7 +67,7 @@ impl<T: Number, const R: usize, const C: usize> Tile<T, R, C> {
 
 /// One step of [`Tile::add`], which moves every line on.
 #[inline(always)]
-pub(in crate::kernels) unsafe fn add_outer_product<T: Number, const R: usize, const C: usize>(
+unsafe fn add_outer_product<T: Number, const R: usize, const C: usize>(
     tile: &mut [[T::Wide; C]; R],
     rows: &mut Lines<T, R>,
     row_step: isize,

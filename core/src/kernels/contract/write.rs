@@ -1,11 +1,12 @@
 //! The last step for a block: `output = α·value + β·addend`.
 
-use super::blocks::Block;
-use super::leaves::product;
-use super::{HOSTED, Job, STRIP, is_tuned};
+use super::blocks::OutputBlock;
+use super::microkernel::product;
+use super::{Job, STRIP, is_tuned};
 use crate::kernels::number::{Arithmetic, Number};
+use crate::platform::VECTOR_LOOPS;
 
-/// The elements that one turn of [`Job::write_update`] takes.
+/// The elements that one iteration of [`Job::write_update`] takes.
 const GROUP: usize = 8;
 
 impl<T: Number> Job<'_, T> {
@@ -15,7 +16,7 @@ impl<T: Number> Job<'_, T> {
     ///
     /// The block is one of the job's, and [`sum`](Self::sum) wrote `sums` for it.
     #[inline(never)]
-    pub(super) unsafe fn write_sums(&self, block: &Block, sums: *const T::Wide) {
+    pub(super) unsafe fn write_sums(&self, block: &OutputBlock, sums: *const T::Wide) {
         let (at, steps) = (&block.at, (self.across.output, self.across.addend));
         // SAFETY: the caller's promise, and every element of a block has a sum.
         each!(row < block.height => unsafe {
@@ -31,7 +32,7 @@ impl<T: Number> Job<'_, T> {
     ///
     /// The block is one of the job's.
     #[inline(never)]
-    pub(super) unsafe fn write_products(&self, block: &Block) {
+    pub(super) unsafe fn write_products(&self, block: &OutputBlock) {
         let (start, len, step) = ((block.at.output, block.at.addend), block.width, self.across);
         let (a, b) = self.factors_at(block);
         let is_dense = const { is_tuned::<T>() }
@@ -39,11 +40,11 @@ impl<T: Number> Job<'_, T> {
             && (self.addend.is_none() || step.addend == 1);
         // SAFETY: the caller's promise. Each case has the strides of the last, as constants.
         unsafe {
-            if const { HOSTED } && is_dense && !self.has_b {
+            if const { VECTOR_LOOPS } && is_dense && !self.has_b {
                 self.write_row(start, (1, 1), len, |i| a.offset(i).read().to_wide());
-            } else if const { HOSTED } && is_dense && step.b == 1 {
+            } else if const { VECTOR_LOOPS } && is_dense && step.b == 1 {
                 self.write_row(start, (1, 1), len, |i| product(a, i, b, i));
-            } else if let Some(addend) = self.addend.filter(|_| const { !HOSTED } && is_dense)
+            } else if let Some(addend) = self.addend.filter(|_| const { !VECTOR_LOOPS } && is_dense)
                 && !self.has_b
                 && self.beta == T::Wide::ONE
                 && len.is_multiple_of(GROUP)
@@ -68,7 +69,7 @@ impl<T: Number> Job<'_, T> {
     }
 
     /// `output = α·a + addend`, as in an optimiser's step, for targets without vectors, where the
-    /// turns of a loop cost as much as its work.
+    /// iterations of a loop cost as much as its work.
     ///
     /// # Safety
     ///

@@ -12,6 +12,7 @@ pub enum ViewStep {
     Select(isize, usize),
     Transpose(isize, isize),
     TransposeR(usize, usize),
+    SwapRaxes(usize, usize, bool),
     Permute(Vec<isize>),
     Flip(isize),
     Squeeze(isize),
@@ -53,7 +54,8 @@ impl ViewStep {
                 Self::Select(axis, source.or_wild(index))
             }
             5 => Self::Transpose(axis, spell(source, b, rank)),
-            6 => Self::TransposeR(source.or_wild(a), source.below(7)),
+            6 if source.one_in(2) => Self::TransposeR(source.or_wild(a), source.below(7)),
+            6 => Self::SwapRaxes(source.or_wild(a), source.below(7), source.one_in(2)),
             7 => {
                 let len = if source.one_in(8) {
                     source.below(9)
@@ -87,6 +89,7 @@ impl ViewStep {
             Self::Select(axis, index) => parent.select(axis, index),
             Self::Transpose(a, b) => parent.transpose(a, b),
             Self::TransposeR(a, b) => parent.transpose_r(a, b),
+            Self::SwapRaxes(a, b, may_add_axes) => parent.swap_raxes(a, b, may_add_axes),
             Self::Permute(ref axes) => parent.permute(axes),
             Self::Flip(axis) => parent.flip(axis),
             Self::Squeeze(axis) => parent.squeeze(axis),
@@ -106,6 +109,12 @@ impl ViewStep {
         let mut origin = vec![0; rank];
         let trivial = || (1, vec![]);
         match *self {
+            Self::Transpose(-1 | 0, -1 | 0)
+            | Self::Flip(-1 | 0)
+            | Self::Squeeze(-1 | 0)
+            | Self::SqueezeR(0)
+            | Self::SwapRaxes(0, 0, _)
+                if rank == 0 => {}
             Self::Slice(axis, start, end, step) => {
                 let a = from_left(axis, rank)?;
                 let [start, end, step] = [start, end, step].map(|n| n as i128);
@@ -125,6 +134,15 @@ impl ViewStep {
                 axes.reverse();
                 axes.resize_with(rank.max(a + 1).max(b + 1), trivial);
                 axes.swap(a, b);
+                axes.reverse();
+            }
+            Self::SwapRaxes(a, b, may_add_axes) => {
+                let limit = if may_add_axes { 6 } else { rank };
+                require(a < limit && b < limit, ErrorKind::Axis)?;
+                axes.reverse();
+                axes.resize_with(6, trivial);
+                axes.swap(a, b);
+                while axes.len() > rank && axes.pop_if(|axis| axis.0 == 1).is_some() {}
                 axes.reverse();
             }
             Self::Permute(ref order) => {
