@@ -1,10 +1,11 @@
 //! [`Module`] for tensors, for the language's containers, and for plain values.
 
+use core::cell::RefCell;
 use core::marker::PhantomData;
 
 use demitasse_core::{Context, DType, DeviceId, Error, Result, Rng, Tensor, error};
 
-use crate::{Module, Name, Visitor, VisitorMut};
+use crate::{GeneratorVisitor, Module, Name, Visitor, VisitorMut};
 
 impl<'c> Module<'c> for Tensor<'c> {
     #[inline]
@@ -31,6 +32,11 @@ impl<'c, M: Module<'c>> Module<'c> for Option<M> {
             .try_for_each(|it| it.walk_mut(name, visitor))
     }
 
+    fn walk_generators(&self, name: &Name<'_>, visitor: &mut GeneratorVisitor<'_>) -> Result {
+        self.iter()
+            .try_for_each(|it| it.walk_generators(name, visitor))
+    }
+
     fn set_training(&self, training: bool) {
         self.iter().for_each(|it| it.set_training(training));
     }
@@ -47,6 +53,11 @@ impl<'c, M: Module<'c>> Module<'c> for [M] {
         items.try_for_each(|(i, item)| item.walk_mut(&name.index(i), visitor))
     }
 
+    fn walk_generators(&self, name: &Name<'_>, visitor: &mut GeneratorVisitor<'_>) -> Result {
+        let mut items = self.iter().enumerate();
+        items.try_for_each(|(i, item)| item.walk_generators(&name.index(i), visitor))
+    }
+
     fn set_training(&self, training: bool) {
         self.iter().for_each(|item| item.set_training(training));
     }
@@ -59,6 +70,10 @@ impl<'c, M: Module<'c>, const N: usize> Module<'c> for [M; N] {
 
     fn walk_mut(&mut self, name: &Name<'_>, visitor: &mut VisitorMut<'_, 'c>) -> Result {
         self.as_mut_slice().walk_mut(name, visitor)
+    }
+
+    fn walk_generators(&self, name: &Name<'_>, visitor: &mut GeneratorVisitor<'_>) -> Result {
+        self.as_slice().walk_generators(name, visitor)
     }
 
     fn set_training(&self, training: bool) {
@@ -75,6 +90,10 @@ impl<'c, M: Module<'c> + ?Sized> Module<'c> for &mut M {
         M::walk_mut(self, name, visitor)
     }
 
+    fn walk_generators(&self, name: &Name<'_>, visitor: &mut GeneratorVisitor<'_>) -> Result {
+        M::walk_generators(self, name, visitor)
+    }
+
     fn set_training(&self, training: bool) {
         M::set_training(self, training);
     }
@@ -88,6 +107,10 @@ impl<'c, M: Module<'c> + ?Sized> Module<'c> for &M {
 
     fn walk_mut(&mut self, name: &Name<'_>, _: &mut VisitorMut<'_, 'c>) -> Result {
         M::walk(self, name, &mut |_, _| Err(not_replaceable()))
+    }
+
+    fn walk_generators(&self, name: &Name<'_>, visitor: &mut GeneratorVisitor<'_>) -> Result {
+        M::walk_generators(self, name, visitor)
     }
 
     fn set_training(&self, training: bool) {
@@ -122,6 +145,15 @@ macro_rules! tuples {
                 Ok(())
             }
 
+            fn walk_generators(
+                &self,
+                name: &Name<'_>,
+                visitor: &mut GeneratorVisitor<'_>,
+            ) -> Result {
+                $(self.$index.walk_generators(&name.index($index), visitor)?;)*
+                Ok(())
+            }
+
             fn set_training(&self, training: bool) {
                 $(self.$index.set_training(training);)*
             }
@@ -131,7 +163,7 @@ macro_rules! tuples {
 tuples!([] 0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J 10 K 11 L);
 
 macro_rules! without_tensors {
-    ($(impl$(<$param:ident>)? for $type:ty;)*) => {$(
+    ($(impl$(<$param:ident>)? for $type:ty { $($method:item)* })*) => {$(
         impl<'c $(, $param: ?Sized)?> Module<'c> for $type {
             #[inline]
             fn walk(&self, _: &Name<'_>, _: &mut Visitor<'_, 'c>) -> Result {
@@ -145,23 +177,35 @@ macro_rules! without_tensors {
 
             #[inline]
             fn set_training(&self, _: bool) {}
+
+            $($method)*
         }
     )*};
     ($($type:ty),*) => {
-        without_tensors!($(impl for $type;)*);
+        without_tensors!($(impl for $type {})*);
     };
 }
-without_tensors!(impl<T> for PhantomData<T>;);
-without_tensors!(
-    (),
-    bool,
-    char,
-    str,
-    f32,
-    f64,
-    DType,
-    DeviceId,
-    Rng,
-    Context<'_>
-);
+without_tensors!(impl<T> for PhantomData<T> {});
+without_tensors!((), bool, char, str, f32, f64, DType, DeviceId, Context<'_>);
 without_tensors!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
+without_tensors! {
+    impl for RefCell<Rng> {
+        fn walk_generators(&self, name: &Name<'_>, visitor: &mut GeneratorVisitor<'_>) -> Result {
+            // The visitor gets a copy, so that it may walk the module again.
+            let in_use = || error!(Borrowed, "a generator is borrowed: wait until that ends");
+            let mut rng = self.try_borrow().map_err(|_| in_use())?.clone();
+            visitor(name, &mut rng)?;
+            *self.try_borrow_mut().map_err(|_| in_use())? = rng;
+            Ok(())
+        }
+    }
+
+    impl for Rng {
+        fn walk_generators(&self, _: &Name<'_>, _: &mut GeneratorVisitor<'_>) -> Result {
+            Err(error!(
+                Borrowed,
+                "a plain Rng field cannot be loaded: hold it in a RefCell, or mark it #[module(skip)]"
+            ))
+        }
+    }
+}

@@ -1,49 +1,36 @@
 //! Giving a whole module another dtype or device.
 
-use demitasse_core::{Result, Tensor, TensorOptions, error};
+use demitasse_core::pattern::MAX_AXES;
+use demitasse_core::{DType, DeviceId, Result, Tensor, TensorList, TensorOptions, error};
 
-use crate::staging::{Staged, stage};
+use crate::staging::stage;
 use crate::{Module, Name};
 
-/// See [`Module::to`].
+/// See [`Module::to`]. In the list, each tensor that must change comes just after its replacement.
 pub(crate) fn convert<'c>(
     module: &mut (impl Module<'c> + ?Sized),
     options: TensorOptions,
 ) -> Result {
     // A module that holds a tensor behind a shared reference refuses here, before any change.
     module.walk_mut(&Name::ROOT, &mut |_, _| Ok(()))?;
-    let prepare = |_: &Name<'_>, tensor: &Tensor<'c>, staged: &Staged<'_, 'c>| match replacement(
-        staged, tensor,
-    ) {
-        Some(_) => Ok(None),
-        None => converted(tensor, options, staged),
-    };
-    stage(module, &prepare, |module, staged, outcome| {
+    let prepare = |_: &Name<'_>, old: &Tensor<'c>, list: &mut _| prepare(old, options, list);
+    stage(module, &prepare, |module, list, outcome| {
         outcome?;
         module.walk_mut(&Name::ROOT, &mut |_, tensor| {
-            if let Some(new) = replacement(staged, tensor) {
-                *tensor = new.clone();
+            let old = list.find_overlap(tensor).filter(|old| is_same(old, tensor));
+            if let Some(new) = old.and_then(|old| list.before(&old)) {
+                *tensor = new;
             }
             Ok(())
         })
     })
 }
 
-/// What was made for `tensor`, or for another handle of it.
-fn replacement<'a, 'c>(staged: &'a Staged<'_, 'c>, tensor: &Tensor<'c>) -> Option<&'a Tensor<'c>> {
-    let is_same = |old: &Tensor<'c>| old.same_base(tensor) && old.pattern() == tensor.pattern();
-    staged
-        .iter()
-        .find(|[old, _]| is_same(old))
-        .map(|[_, new]| new)
+fn is_same<'c>(a: &Tensor<'c>, b: &Tensor<'c>) -> bool {
+    a.same_base(b) && a.pattern() == b.pattern()
 }
 
-/// `None` if the tensor can stay as it is.
-fn converted<'c>(
-    old: &Tensor<'c>,
-    options: TensorOptions,
-    staged: &Staged<'_, 'c>,
-) -> Result<Option<Tensor<'c>>> {
+fn prepare<'c>(old: &Tensor<'c>, options: TensorOptions, list: &mut TensorList<'c>) -> Result {
     let dtype = match options.dtype {
         Some(dtype) if !dtype.is_float() => {
             return Err(error!(DType, "parameters are floats, not {}", dtype));
@@ -53,19 +40,34 @@ fn converted<'c>(
     };
     let device = options.device.unwrap_or(old.device());
     if (dtype, device) == (old.dtype(), old.device()) {
-        return Ok(None);
+        return Ok(());
     }
-    if staged.iter().any(|[other, _]| other.overlaps(old)) {
-        return Err(error!(
+    match list.find_overlap(old) {
+        None => list
+            .push(&converted(old, dtype, device)?)
+            .and_then(|()| list.push(old)),
+        Some(other) if is_same(&other, old) => Ok(()),
+        Some(_) => Err(error!(
             Argument,
             "the tensor of {} is tied to another through a view: tie them afterwards",
             old.dims()
-        ));
+        )),
     }
-    let new = old.detach()?.cast(dtype)?.to_device(device)?;
+}
+
+fn converted<'c>(old: &Tensor<'c>, dtype: DType, device: DeviceId) -> Result<Tensor<'c>> {
+    let ctx = old.context();
+    let is_planned_to_allocate = ctx.follows_v1_plan(old.device()) || ctx.follows_v1_plan(device);
+    let new = if old.is_allocated() || is_planned_to_allocate {
+        old.detach()?.cast(dtype)?.to_device(device)?
+    } else {
+        // Memory whose loan is over has no bytes either, but unlike lazy zeros it cannot be read.
+        old.get_scalar(&[0; MAX_AXES][..old.rank()])?;
+        old.zeros_as((dtype, device))?
+    };
     #[cfg(feature = "autograd")]
     if old.requires_grad() {
         new.require_grad()?;
     }
-    Ok(Some(new))
+    Ok(new)
 }

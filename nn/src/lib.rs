@@ -46,6 +46,7 @@ extern crate self as demitasse_nn;
 
 mod containers;
 mod convert;
+mod generators;
 mod init;
 mod layers;
 mod mode;
@@ -57,10 +58,11 @@ pub mod optim;
 mod staging;
 
 pub use demitasse_derive::Module;
+pub use generators::Generators;
 pub use init::{Blank, Init};
 pub use layers::*;
 pub use mode::Mode;
-pub use module::{Module, Visitor, VisitorMut};
+pub use module::{GeneratorVisitor, Module, Visitor, VisitorMut};
 pub use name::Name;
 pub use only::Only;
 

@@ -1,7 +1,7 @@
 //! The [`Module`] trait: a tree of named tensors.
 
 use demitasse_core::error::named;
-use demitasse_core::{Result, Tensor, TensorOptions};
+use demitasse_core::{Result, Rng, Tensor, TensorOptions, error};
 
 use crate::convert::convert;
 use crate::{Name, Only};
@@ -11,6 +11,9 @@ pub type Visitor<'v, 'c> = dyn FnMut(&Name<'_>, &Tensor<'c>) -> Result + 'v;
 
 /// As [`Visitor`], and may put another tensor in the place of the one that it is shown.
 pub type VisitorMut<'v, 'c> = dyn FnMut(&Name<'_>, &mut Tensor<'c>) -> Result + 'v;
+
+/// Is shown each random generator of a [`Module`], and may change it.
+pub type GeneratorVisitor<'v> = dyn FnMut(&Name<'_>, &mut Rng) -> Result + 'v;
 
 /// Anything that holds named tensors: a layer, a model, an optimiser's state.
 ///
@@ -61,6 +64,13 @@ pub trait Module<'c> {
     /// Sets every [`Mode`](crate::Mode) within.
     fn set_training(&self, training: bool);
 
+    /// Shows `visitor` every random generator within, for [`Generators`](crate::Generators). A
+    /// module that is not derived shows none, unless it passes this call on to its fields.
+    fn walk_generators(&self, name: &Name<'_>, visitor: &mut GeneratorVisitor<'_>) -> Result {
+        let _ = (name, visitor);
+        Ok(())
+    }
+
     /// Calls `f` with each parameter and buffer. A tensor that is held twice is seen twice.
     #[doc(alias = "state_dict", alias = "named_buffers")]
     fn visit(&self, mut f: impl FnMut(&Name<'_>, &Tensor<'c>) -> Result) -> Result
@@ -99,6 +109,7 @@ pub trait Module<'c> {
 
     /// Replaces the tensors with copies on another device, or the floats with copies of another
     /// dtype, or both. It replaces all or none, so it needs memory for both sets at once.
+    /// Zeros that take no memory, such as a [`Blank`](crate::Blank) model's weights, stay so.
     ///
     /// Parameters stay trained or frozen, and lose their gradients. Handles of one tensor stay tied;
     /// different views that overlap are an error. Make the optimiser afterwards.
@@ -147,14 +158,14 @@ pub trait Module<'c> {
     #[doc(alias = "requires_grad_")]
     fn unfreeze(&self) -> Result {
         crate::staging::stage(
-            self,
-            &|name, tensor, _| {
-                let is_frozen = !name.is_buffer() && !tensor.requires_grad();
-                is_frozen.then(|| tensor.require_grad()).transpose()
+            &mut &*self,
+            &|name, tensor, unfrozen| match name.is_buffer() || tensor.requires_grad() {
+                true => Ok(()),
+                false => unfrozen.push(&tensor.require_grad()?),
             },
-            |_, staged, outcome| {
+            |_, unfrozen, outcome| {
                 if outcome.is_err() {
-                    staged.iter().for_each(|[tensor, _]| tensor.untrack());
+                    unfrozen.iter().for_each(|tensor| tensor.untrack());
                 }
                 named(&"unfreeze", || outcome)
             },
@@ -169,6 +180,29 @@ pub(crate) fn walk_parameters<'c>(
     module.walk(&Name::ROOT, &mut |name, tensor| match name.is_buffer() {
         true => Ok(()),
         false => visitor(name, tensor),
+    })
+}
+
+/// Shows `visitor` a view of some state, and copies into it any tensor that is put in its place.
+pub(crate) fn write_through<'c>(
+    name: &Name<'_>,
+    view: &Tensor<'c>,
+    visitor: &mut VisitorMut<'_, 'c>,
+) -> Result {
+    let mut offered = view.clone();
+    visitor(name, &mut offered)?;
+    if offered.same_base(view) && offered.pattern() == view.pattern() {
+        return Ok(());
+    }
+    if offered.dims() != view.dims() {
+        let error = error!(Shape, "{} for a state of {}", offered.dims(), view.dims());
+        return Err(error.during(&"visit_mut"));
+    }
+    // Version 0.1 saved the state of 16-bit parameters in 16 bits.
+    let widens = offered.dtype().is_half() && offered.dtype().wide() == view.dtype();
+    view.context().no_grad(|| match widens {
+        true => view.assign_cast(&offered),
+        false => view.assign(&offered),
     })
 }
 

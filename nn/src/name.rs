@@ -151,6 +151,35 @@ impl<'a> Name<'a> {
         self.emit(sink);
     }
 
+    /// Gives `error` the name as two values, since one is too short for most. A name that is too
+    /// long for an error loses its start.
+    #[cfg(feature = "autograd")]
+    #[cold]
+    pub(crate) fn quoted(
+        &self,
+        error: impl FnOnce(&str, &str) -> demitasse_core::Error,
+    ) -> demitasse_core::Error {
+        const LONGEST_VALUE: usize = 30;
+        // What an error holds, less a header byte for each of the two.
+        const ROOM: usize = 6 * size_of::<usize>() - 3;
+        let (mut text, mut left) = (heapless::String::<ROOM>::new(), self.len());
+        // These pushes fit, since only as many bytes are kept as there is room for.
+        if left > ROOM {
+            text.push_str("...").ok();
+        }
+        self.for_each_piece(&mut |piece| {
+            let start = piece.ceil_char_boundary(left.saturating_sub(ROOM - text.len()));
+            text.push_str(piece.get(start..).unwrap_or_default()).ok();
+            left -= piece.len();
+        });
+        if ROOM <= LONGEST_VALUE {
+            return error(&text, "");
+        }
+        let parts = text.split_at_checked(text.floor_char_boundary(LONGEST_VALUE));
+        let (start, end) = parts.unwrap_or_default();
+        error(start, end)
+    }
+
     /// Tells whether there was any text.
     fn emit(&self, sink: &mut dyn FnMut(&str)) -> bool {
         let follows_text = self.parent.is_some_and(|parent| parent.emit(sink));
@@ -182,8 +211,7 @@ fn emit_digits(number: usize, sink: &mut dyn FnMut(&str)) {
     if number >= 10 {
         emit_digits(number / 10, sink);
     }
-    let digit = number % 10;
-    sink("0123456789".get(digit..digit + 1).unwrap_or_default());
+    sink(char::from(b'0' + (number % 10) as u8).encode_utf8(&mut [0]));
 }
 
 impl PartialEq<str> for Name<'_> {

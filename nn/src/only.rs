@@ -3,12 +3,12 @@
 use demitasse_core::{Result, Tensor};
 
 use crate::containers::not_replaceable;
-use crate::{Module, Name, Visitor, VisitorMut};
+use crate::{GeneratorVisitor, Module, Name, Visitor, VisitorMut};
 
 /// The tensors of a module that pass a test. See [`Module::only`].
 ///
-/// They keep their names, and cannot be replaced through it. A mode belongs to no tensor, so
-/// `train` and `eval` reach the whole module.
+/// They keep their names, and cannot be replaced through it. Modes and generators belong to no
+/// tensor, so those of the whole module are reached.
 #[derive(Clone, Copy, Debug)]
 pub struct Only<'a, M, F> {
     pub(crate) whole: &'a M,
@@ -29,6 +29,10 @@ impl<'c, M: Module<'c>, F: Fn(&Name<'_>, &Tensor<'c>) -> bool> Module<'c> for On
 
     fn walk_mut(&mut self, name: &Name<'_>, _: &mut VisitorMut<'_, 'c>) -> Result {
         self.walk(name, &mut |_, _| Err(not_replaceable()))
+    }
+
+    fn walk_generators(&self, name: &Name<'_>, visitor: &mut GeneratorVisitor<'_>) -> Result {
+        self.whole.walk_generators(name, visitor)
     }
 
     fn set_training(&self, training: bool) {

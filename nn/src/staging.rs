@@ -1,62 +1,50 @@
 //! Changing all of a module's tensors or none, where each change must hold something until the end.
-//!
-//! There is no heap, so what is held lies on the stack, a batch of tensors to each frame.
 
-use demitasse_core::{Result, Tensor};
+use demitasse_core::{Context, Result, Tensor, TensorList};
 
 use crate::{Module, Name};
 
-const BATCH: usize = 16;
+/// Makes what a tensor needs, and keeps it in the list of the tensor's context.
+type Prepare<'a, 'c> = dyn Fn(&Name<'_>, &Tensor<'c>, &mut TensorList<'c>) -> Result + 'a;
 
-/// A tensor of the module, and what was made for it.
-pub(crate) type Change<'c> = [Tensor<'c>; 2];
+/// Commits or undoes the changes in one list, given whether all tensors were prepared.
+type Finish<'c, M> = fn(&mut M, &mut TensorList<'c>, Result) -> Result;
 
-/// Makes what a tensor needs, if anything, given the changes so far.
-type Prepare<'a, 'c> =
-    dyn Fn(&Name<'_>, &Tensor<'c>, &Staged<'_, 'c>) -> Result<Option<Tensor<'c>>> + 'a;
-
-/// The changes that have been prepared.
-pub(crate) struct Staged<'a, 'c> {
-    earlier: Option<&'a Staged<'a, 'c>>,
-    batch: [Option<Change<'c>>; BATCH],
-}
-
-impl<'c> Staged<'_, 'c> {
-    pub fn iter(&self) -> impl Iterator<Item = &Change<'c>> {
-        core::iter::successors(Some(self), |staged| staged.earlier)
-            .flat_map(|staged| staged.batch.iter().flatten())
-    }
-}
-
-/// Prepares each tensor until one fails. `finish` then gets the module back, with the changes and
-/// the outcome, to commit or undo them.
-pub(crate) fn stage<'c, M: Module<'c>>(
-    module: M,
+/// Prepares each tensor until one fails, and then finishes each context's list.
+pub(crate) fn stage<'c, M: Module<'c> + ?Sized>(
+    module: &mut M,
     prepare: &Prepare<'_, 'c>,
-    finish: fn(M, &Staged<'_, 'c>, Result) -> Result,
+    finish: Finish<'c, M>,
 ) -> Result {
-    stage_from(0, None, module, prepare, finish)
+    stage_contexts(module, prepare, finish, &|_| false)
 }
 
-fn stage_from<'c, M: Module<'c>>(
-    first: usize,
-    earlier: Option<&Staged<'_, 'c>>,
-    module: M,
+/// Takes a frame of the stack for each context, of which a module seldom has two.
+fn stage_contexts<'c, M: Module<'c> + ?Sized>(
+    module: &mut M,
     prepare: &Prepare<'_, 'c>,
-    finish: fn(M, &Staged<'_, 'c>, Result) -> Result,
+    finish: Finish<'c, M>,
+    is_staged: &dyn Fn(&Context<'c>) -> bool,
 ) -> Result {
-    let batch = [const { None }; BATCH];
-    let (mut staged, mut count) = (Staged { earlier, batch }, 0usize);
-    let outcome = module.walk(&Name::ROOT, &mut |name, tensor| {
-        if let place @ 0..BATCH = count.wrapping_sub(first) {
-            let made = prepare(name, tensor, &staged)?;
-            staged.batch[place] = made.map(|made| [tensor.clone(), made]);
+    let (mut list, mut has_other_context) = (None, false);
+    let mut outcome = module.walk(&Name::ROOT, &mut |name, tensor| {
+        let ctx = tensor.context();
+        match &mut list {
+            _ if is_staged(ctx) => Ok(()),
+            None => prepare(name, tensor, list.insert(TensorList::new(ctx)?)),
+            Some(list) if core::ptr::eq(list.context(), ctx) => prepare(name, tensor, list),
+            Some(_) => {
+                has_other_context = true;
+                Ok(())
+            }
         }
-        count += 1;
-        Ok(())
     });
-    if outcome.is_ok() && count > first + BATCH {
-        return stage_from(first + BATCH, Some(&staged), module, prepare, finish);
+    let Some(mut list) = list else {
+        return outcome;
+    };
+    if outcome.is_ok() && has_other_context {
+        let is_staged = |ctx: &Context<'c>| core::ptr::eq(list.context(), ctx) || is_staged(ctx);
+        outcome = stage_contexts(module, prepare, finish, &is_staged);
     }
-    finish(module, &staged, outcome)
+    finish(module, &mut list, outcome)
 }

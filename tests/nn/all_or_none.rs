@@ -169,6 +169,19 @@ fn adamw() -> Result {
 }
 
 #[test]
+fn parameters_of_16_bits() -> Result {
+    survives_every_shortage(|memory, it| {
+        memory.0.set_defaults(DType::F16);
+        let make = |model: &_| Ok(Adam::new(model, 0.1)?.error_if_nonfinite(true));
+        attempt_step(make, memory, it)
+    })?;
+    survives_every_shortage(|memory, it| {
+        memory.0.set_defaults(DType::BF16);
+        attempt_step(|model| Sgd::with_momentum(model, 0.1, 0.9), memory, it)
+    })
+}
+
+#[test]
 fn clipping() -> Result {
     clips_all_or_none(|model| clip_grad_norm(model, 0.5).map(drop))?;
     clips_all_or_none(|model| clip_grad_value(model, 0.1))
@@ -191,7 +204,7 @@ fn clips_all_or_none(clip: fn(&Model<'_>) -> Result) -> Result {
     })
 }
 
-/// More tensors than are staged at a time. The first is trained already, and the last is tied.
+/// The first tensor is trained already, and the last is tied.
 fn long_model<'c>(ctx: &'c Context<'c>) -> Result<[Tensor<'c>; 21]> {
     let mut model = (0..20)
         .map(|it| ctx.full([2], it))
@@ -295,7 +308,7 @@ fn a_parameter_that_cannot_be_written_stops_the_step() -> Result {
         };
 
         let in_flash = with_gradient(&ctx.borrow(&[1.0f32, 2.0], [2])?)?;
-        all_refuse(&in_flash, "the parameter of [2] is read-only: freeze it")?;
+        all_refuse(&in_flash, "the parameter 1 is read-only: freeze it")?;
         in_flash[1].freeze();
         Sgd::new(0.5).step(&in_flash)?;
         assert_eq!(sound.to_array::<f32, 2>()?, [0.5; 2]);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use demitasse::nn::*;
-use demitasse::{Context, Result, Rng, Tensor};
+use demitasse::{Context, PadMode, Padding, Result, Rng, Tensor};
 use serde_json::Value;
 
 use crate::cases::{number, size, sizes};
@@ -24,7 +24,9 @@ macro_rules! one_to_one {
     )*};
 }
 one_to_one!(Linear<'c>, Conv1d<'c>, Conv2d<'c>, Embedding<'c>);
+one_to_one!(ConvTranspose1d<'c>, ConvTranspose2d<'c>);
 one_to_one!(Dropout, LayerNorm<'c>, BatchNorm<'c>);
+one_to_one!(GroupNorm<'c>, InstanceNorm<'c>, RmsNorm<'c>, PRelu<'c>);
 
 impl<'c> Layer<'c> for GruCell<'c> {
     fn call(&self, inputs: &Inputs<'c>) -> Result<Vec<Tensor<'c>>> {
@@ -34,7 +36,10 @@ impl<'c> Layer<'c> for GruCell<'c> {
 
 impl<'c, const LAYERS: usize> Layer<'c> for Gru<'c, LAYERS> {
     fn call(&self, inputs: &Inputs<'c>) -> Result<Vec<Tensor<'c>>> {
-        let (output, h) = self.forward(&inputs["x"], inputs.get("h"))?;
+        let (output, h) = match inputs.get("lengths") {
+            Some(lengths) => self.forward_with_lengths(&inputs["x"], lengths, inputs.get("h"))?,
+            None => self.forward(&inputs["x"], inputs.get("h"))?,
+        };
         Ok(vec![output, h])
     }
 }
@@ -52,7 +57,11 @@ impl<'c> Layer<'c> for LstmCell<'c> {
 
 impl<'c, const LAYERS: usize> Layer<'c> for Lstm<'c, LAYERS> {
     fn call(&self, inputs: &Inputs<'c>) -> Result<Vec<Tensor<'c>>> {
-        let (output, (h, c)) = self.forward(&inputs["x"], lstm_state(inputs).as_ref())?;
+        let (x, state) = (&inputs["x"], lstm_state(inputs));
+        let (output, (h, c)) = match inputs.get("lengths") {
+            Some(lengths) => self.forward_with_lengths(x, lengths, state.as_ref())?,
+            None => self.forward(x, state.as_ref())?,
+        };
         Ok(vec![output, h, c])
     }
 }
@@ -104,6 +113,8 @@ impl<'a, 'c> Builder<'a, 'c> {
             }
             ("Conv1d", _) => Box::new(self.conv::<1>()?),
             ("Conv2d", _) => Box::new(self.conv::<2>()?),
+            ("ConvTranspose1d", _) => Box::new(self.conv_transpose::<1>()?),
+            ("ConvTranspose2d", _) => Box::new(self.conv_transpose::<2>()?),
             ("Embedding", _) => {
                 let layer = Embedding::new(self.ctx, self.size(0), self.size(1), self.rng)?;
                 Box::new(match self.get("padding_idx") {
@@ -114,14 +125,38 @@ impl<'a, 'c> Builder<'a, 'c> {
             ("Dropout", _) => Box::new(Dropout::new(number(&self.case["sizes"][0]), self.rng)?),
             ("LayerNorm", _) => Box::new(self.layer_norm()?),
             ("BatchNorm1d" | "BatchNorm2d", _) => Box::new(self.batch_norm()?),
+            ("GroupNorm", _) => {
+                let layer = GroupNorm::new(self.ctx, self.size(0), self.size(1))?;
+                let layer = option(layer, self.get("eps").map(number), GroupNorm::eps);
+                Box::new(when(layer, self.lacks("affine"), GroupNorm::without_affine))
+            }
+            ("InstanceNorm1d" | "InstanceNorm2d", _) => {
+                let layer = InstanceNorm::new(self.ctx, self.size(0))?;
+                let layer = option(layer, self.get("eps").map(number), InstanceNorm::eps);
+                Box::new(when(
+                    layer,
+                    self.lacks("affine"),
+                    InstanceNorm::without_affine,
+                ))
+            }
+            ("RMSNorm", _) => {
+                let layer = RmsNorm::new(self.ctx, sizes(&self.case["sizes"][0]))?;
+                let layer = option(layer, self.get("eps").map(number), RmsNorm::eps);
+                Box::new(when(
+                    layer,
+                    self.lacks("elementwise_affine"),
+                    RmsNorm::without_affine,
+                ))
+            }
+            ("PReLU", _) => Box::new(PRelu::new(self.ctx, self.size(0))?),
             ("GRUCell", _) => Box::new(self.cell::<3>()?),
             ("LSTMCell", _) => Box::new(self.cell::<4>()?),
             ("GRU", 1) => Box::new(self.recurrent::<3, 1>()?),
             ("GRU", 2) => Box::new(self.recurrent::<3, 2>()?),
             ("GRU", 3) => Box::new(self.recurrent::<3, 3>()?),
-            ("LSTM", 1) => Box::new(self.recurrent::<4, 1>()?),
-            ("LSTM", 2) => Box::new(self.recurrent::<4, 2>()?),
-            ("LSTM", 3) => Box::new(self.recurrent::<4, 3>()?),
+            ("LSTM", 1) => Box::new(self.lstm::<1>()?),
+            ("LSTM", 2) => Box::new(self.lstm::<2>()?),
+            ("LSTM", 3) => Box::new(self.lstm::<3>()?),
             ("MultiheadAttention", _) => Box::new(self.attention()?),
             unknown => panic!("no layer {unknown:?}"),
         })
@@ -156,13 +191,39 @@ impl<'a, 'c> Builder<'a, 'c> {
             None => Conv::new(self.ctx, inputs, outputs, kernel, self.rng)?,
         };
         layer = option(layer, self.get("stride").map(per_axis::<N>), Conv::stride);
-        layer = option(layer, self.get("padding").map(per_axis::<N>), Conv::padding);
+        layer = match self.get("padding") {
+            Some(padding) if padding == "same" => layer.pad(Padding::Same),
+            padding => option(layer, padding.map(per_axis::<N>), Conv::padding),
+        };
+        if self.case["options"]["padding_mode"] == "reflect" {
+            layer = layer.padding_mode(PadMode::Reflect);
+        }
         layer = option(
             layer,
             self.get("dilation").map(per_axis::<N>),
             Conv::dilation,
         );
         Ok(when(layer, self.lacks("bias"), Conv::without_bias))
+    }
+
+    fn conv_transpose<const N: usize>(&mut self) -> Result<ConvTranspose<'c, N>> {
+        let (inputs, outputs) = (self.size(0), self.size(1));
+        let (kernel, groups) = (
+            per_axis::<N>(&self.case["sizes"][2]),
+            self.get("groups").map_or(1, size),
+        );
+        let mut layer =
+            ConvTranspose::grouped(self.ctx, inputs, outputs, kernel, groups, self.rng)?;
+        let numbers = |name| self.get(name).map(per_axis::<N>);
+        layer = option(layer, numbers("stride"), ConvTranspose::stride);
+        layer = option(layer, numbers("padding"), ConvTranspose::padding);
+        layer = option(
+            layer,
+            numbers("output_padding"),
+            ConvTranspose::output_padding,
+        );
+        layer = option(layer, numbers("dilation"), ConvTranspose::dilation);
+        Ok(when(layer, self.lacks("bias"), ConvTranspose::without_bias))
     }
 
     fn layer_norm(&self) -> Result<LayerNorm<'c>> {
@@ -192,10 +253,29 @@ impl<'a, 'c> Builder<'a, 'c> {
         &mut self,
     ) -> Result<Recurrent<'c, GATES, LAYERS>> {
         let (inputs, hidden) = (self.size(0), self.size(1));
-        let mut layer = match self.has("bidirectional") {
+        let layer = match self.has("bidirectional") {
             true => Recurrent::bidirectional(self.ctx, inputs, hidden, self.rng)?,
             false => Recurrent::stacked(self.ctx, inputs, hidden, self.rng)?,
         };
+        self.with_recurrent_options(layer)
+    }
+
+    fn lstm<const LAYERS: usize>(&mut self) -> Result<Lstm<'c, LAYERS>> {
+        let Some(proj_size) = self.get("proj_size").map(size) else {
+            return self.recurrent();
+        };
+        let make = match self.has("bidirectional") {
+            true => Lstm::bidirectional_projected,
+            false => Lstm::stacked_projected,
+        };
+        let layer = make(self.ctx, self.size(0), self.size(1), proj_size, self.rng)?;
+        self.with_recurrent_options(layer)
+    }
+
+    fn with_recurrent_options<const GATES: usize, const LAYERS: usize>(
+        &mut self,
+        mut layer: Recurrent<'c, GATES, LAYERS>,
+    ) -> Result<Recurrent<'c, GATES, LAYERS>> {
         layer = option(layer, self.dropout()?, Recurrent::dropout);
         layer = layer.batch_first(self.has("batch_first"));
         Ok(when(layer, self.lacks("bias"), Recurrent::without_bias))

@@ -9,7 +9,9 @@ dtype holds them exactly, and results are computed in f64.
 
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -46,9 +48,18 @@ def flatten(result):
 def call(layer, inputs):
     if isinstance(layer, nn.MultiheadAttention):
         return attend(layer, **inputs)
+    if "lengths" in inputs:
+        return run_packed(layer, **inputs)
     if "c" in inputs:
         return layer(inputs["x"], (inputs["h"], inputs["c"]))
     return layer(*inputs.values())
+
+
+def run_packed(layer, x, lengths, h=None, c=None):
+    first = layer.batch_first
+    packed = nn.utils.rnn.pack_padded_sequence(x, lengths, first, enforce_sorted=False)
+    output, state = layer(packed, h if c is None else (h, c))
+    return nn.utils.rnn.pad_packed_sequence(output, first, total_length=x.shape[first])[0], state
 
 
 def attend(layer, x, key=None, value=None, causal=None, weights=None, **masks):
@@ -114,6 +125,15 @@ def feed_forward_cases():
     yield layer_case("Dropout", [1.0], x(4), x(4, training=False))
 
 
+def window_cases() -> Iterator[dict[str, Any]]:
+    yield layer_case("Conv1d", [2, 2, 4], x(2, 2, 5), padding="same")
+    yield layer_case("Conv2d", [1, 2, 3], x(1, 1, 3, 4), padding=[1, 2], padding_mode="reflect")
+    yield layer_case("ConvTranspose1d", [2, 3, 3], x(2, 2, 4), x(2, 1))
+    spread = {"stride": [2, 1], "padding": 1, "output_padding": [1, 0], "dilation": [1, 2]}
+    yield layer_case("ConvTranspose2d", [2, 4, [3, 2]], x(1, 2, 2, 3), groups=2, **spread)
+    yield layer_case("ConvTranspose2d", [2, 1, 2], x(2, 2, 2), stride=2, bias=False)
+
+
 def norm_cases():
     yield layer_case("LayerNorm", [[5]], x(2, 2, 5), x(5))
     yield layer_case("LayerNorm", [[2, 3]], x(2, 2, 3), eps=0.1, bias=False)
@@ -122,6 +142,14 @@ def norm_cases():
     runs = x(2, 2, 2, 3), x(1, 2, 2, 2, training=False)
     yield layer_case("BatchNorm2d", [2], *runs, eps=0.01, momentum=0.4)
     yield layer_case("BatchNorm1d", [2], x(5, 2), x(2, 2, training=False), affine=False)
+    yield layer_case("GroupNorm", [2, 4], x(2, 4, 3), x(1, 4, 2, 2, training=False))
+    yield layer_case("GroupNorm", [1, 3], x(2, 3), eps=0.1, affine=False)
+    yield layer_case("InstanceNorm1d", [2], x(2, 2, 4), x(1, 2, 3, training=False), affine=True)
+    yield layer_case("InstanceNorm2d", [2], x(1, 2, 2, 3), eps=0.1, affine=False)
+    yield layer_case("RMSNorm", [[5]], x(2, 2, 5), x(5))
+    yield layer_case("RMSNorm", [[2, 3]], x(2, 2, 3), eps=0.1, elementwise_affine=False)
+    yield layer_case("PReLU", [1], x(5), x(2, 3))
+    yield layer_case("PReLU", [3], x(2, 3), x(2, 3, 2))
 
 
 def recurrent_cases():
@@ -138,6 +166,21 @@ def recurrent_cases():
         yield layer_case(kind, [1, 2], x(2, 3, 1, **state(4, 2, 2)), **both)
         runs = x(2, 2, 2), x(2, 2, 2, training=False)
         yield layer_case(kind, [2, 1], *runs, num_layers=3, dropout=1.0)
+
+
+def padded_cases():
+    both = {"num_layers": 2, "bidirectional": True, "batch_first": True}
+    lengths = torch.tensor([2, 4, 1])
+    for kind, parts in ("GRU", "h"), ("LSTM", "hc"):
+        junk = x(5, 3, 2, lengths=lengths)
+        junk["x"][4], junk["x"][2, 0] = torch.inf, -torch.inf
+        yield layer_case(kind, [2, 2], junk)
+        state = {part: draw(4, 3, 2) for part in parts}
+        yield layer_case(kind, [1, 2], x(3, 4, 1, lengths=lengths, **state), **both)
+    runs = x(3, 2, 2), x(3, 2, h=draw(1, 2), c=draw(1, 3))
+    yield layer_case("LSTM", [2, 3], *runs, proj_size=2, bias=False)
+    runs = x(3, 4, 1, lengths=lengths, h=draw(4, 3, 2), c=draw(4, 3, 3)), x(1, 2, 1)
+    yield layer_case("LSTM", [1, 3], *runs, proj_size=2, **both)
 
 
 def attention_cases():
@@ -194,6 +237,12 @@ def initial_cases():
     yield initial_case("LSTM", [2, 5], num_layers=2, bidirectional=True)
     yield initial_case("MultiheadAttention", [6, 2])
     yield initial_case("MultiheadAttention", [6, 2], kdim=3, vdim=12)
+    yield initial_case("LSTM", [2, 7], proj_size=3)
+    yield initial_case("GroupNorm", [2, 4])
+    yield initial_case("InstanceNorm1d", [3], affine=True)
+    yield initial_case("RMSNorm", [[3]])
+    yield initial_case("PReLU", [3])
+    yield initial_case("ConvTranspose1d", [20, 6, 3], groups=2)
 
 
 def optimizer_case(kind, clip=None, **options):
@@ -261,8 +310,10 @@ def schedule_cases():
 
 FILES = {
     "feed_forward": feed_forward_cases,
+    "windows": window_cases,
     "norm": norm_cases,
     "recurrent": recurrent_cases,
+    "padded": padded_cases,
     "attention": attention_cases,
     "initial": initial_cases,
     "optimizers": optimizer_cases,

@@ -2,15 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use demitasse::nn::Lstm;
 use demitasse::prelude::*;
 use serde_json::Value;
 
 use crate::build::{Builder, Inputs, Layer};
 use crate::cases::{self, assert_matches, list, number, tensor};
+use crate::refused;
 
 #[test]
 fn feed_forward_layers_match_pytorch() {
     cases::play("feed_forward", play);
+}
+
+#[test]
+fn padded_and_transposed_convolutions_match_pytorch() {
+    cases::play("windows", play);
 }
 
 #[test]
@@ -21,6 +28,55 @@ fn norms_match_pytorch() {
 #[test]
 fn recurrent_layers_match_pytorch() {
     cases::play("recurrent", play);
+}
+
+#[test]
+fn padded_batches_and_projections_match_pytorch() {
+    cases::play("padded", play);
+}
+
+#[test]
+fn a_projected_cell_takes_the_steps_of_its_layer() -> Result {
+    let (ctx, rng) = (demitasse::context(), &mut Rng::new(0));
+    let (lstm, x) = (
+        Lstm::<1>::stacked_projected(ctx, 2, 5, 3, rng)?,
+        ctx.randn([4, 2], rng)?,
+    );
+    let (cell, mut state) = (lstm.cell(0, false).unwrap(), None);
+    for length in 0..4 {
+        let (_, whole) =
+            lstm.forward_with_lengths(&x, &ctx.from_slice(&[length as u8], [])?, None)?;
+        let expected = state.clone().unwrap_or((ctx.zeros([3])?, ctx.zeros([5])?));
+        for (found, expected) in [(whole.0, expected.0), (whole.1, expected.1)] {
+            assert!(found.sub(expected)?.abs()?.max_all()?.item::<f32>()? < 1e-6);
+        }
+        state = Some(cell.forward(&x.select(0, length)?, state.as_ref())?);
+    }
+    Ok(())
+}
+
+#[test]
+fn lengths_that_do_not_fit_are_refused() -> Result {
+    let ctx = demitasse::context();
+    let (lstm, x) = (
+        Lstm::<1>::stacked_projected(ctx, 2, 5, 3, &mut Rng::new(0))?,
+        ctx.ones([4, 2, 2])?,
+    );
+    for (lengths, message) in [
+        (
+            ctx.from_slice(&[4, 5], [2])?,
+            "a length of 5 is outside 0 to the 4 frames",
+        ),
+        (ctx.from_slice(&[-1, 4], [2])?, "a length of -1"),
+        (ctx.from_slice(&[1, 1i64 << 32], [2])?, "is outside"),
+        (ctx.from_slice(&[4], [1])?, "the lengths [1] must be [2]"),
+        (ctx.ones([2])?, "not integers"),
+    ] {
+        refused(lstm.forward_with_lengths(&x, &lengths, None), message);
+    }
+    let narrow = (ctx.ones([1, 2, 3])?, ctx.ones([1, 2, 3])?);
+    refused(lstm.forward(&x, Some(&narrow)), "must be [1, 2, 5]");
+    Ok(())
 }
 
 #[test]

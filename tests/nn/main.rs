@@ -4,11 +4,14 @@ mod all_or_none;
 mod build;
 mod cases;
 mod digits;
+mod half;
+mod large_models;
 mod layers;
 mod misuse;
 mod modules;
 mod optimizers;
 mod training;
+mod unattended;
 
 use demitasse::alloc::{Guarded, Heap, Meter};
 use demitasse::{Context, DType, Device, Error, Portable, Result, ToVec, nn::Module};

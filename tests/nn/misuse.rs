@@ -211,6 +211,18 @@ fn inputs_that_would_broadcast_by_accident_are_refused() -> Result {
         );
         refused(BatchNorm::new(ctx, 1)?.forward(&x), "batch_norm: [3, 2, 4]");
         refused(BatchNorm::new(ctx, 3)?.forward(&row), "one value a channel");
+        refused(GroupNorm::new(ctx, 0, 4), "4 channels do not divide into 0");
+        refused(GroupNorm::new(ctx, 3, 4), "4 channels do not divide into 3");
+        refused(
+            GroupNorm::new(ctx, 1, 3)?.forward(&x),
+            "group_norm: [3, 2, 4]",
+        );
+        refused(
+            InstanceNorm::new(ctx, 3)?.forward(&row),
+            "one value in each",
+        );
+        refused(RmsNorm::new(ctx, [3])?.forward(&x), "rms_norm: dims [3]");
+        refused(PRelu::new(ctx, 3)?.forward(&x), "prelu: [3, 2, 4]");
         Ok(())
     })
 }

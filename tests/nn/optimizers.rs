@@ -118,3 +118,10 @@ fn schedules_of_no_length_are_constant() {
     assert_eq!(0.5.warm_up(0, 0.1).lr(0), 0.5);
     assert_eq!(ExponentialLr::new(0.5, 0.9).lr(usize::MAX), 0.0);
 }
+
+/// A C program keeps its optimiser in its arena, which it may have sized to the byte.
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn optimizers_are_no_larger_than_in_version_0_1() {
+    assert!(size_of::<Option<Sgd<'_>>>() <= 96 && size_of::<Option<Adam<'_>>>() <= 136);
+}

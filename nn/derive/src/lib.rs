@@ -43,7 +43,7 @@ fn implement(input: &DeriveInput, default_home: Path) -> syn::Result<TokenStream
             quote!(#method(#name, visitor)?;)
         })
     };
-    let (walk, walk_mut) = (walk("walk"), walk("walk_mut"));
+    let [walk, walk_mut, walk_generators] = ["walk", "walk_mut", "walk_generators"].map(walk);
     let set_training = each_field(&variants, |field| {
         let method = field.method("set_training");
         quote!(#method(training);)
@@ -67,6 +67,15 @@ fn implement(input: &DeriveInput, default_home: Path) -> syn::Result<TokenStream
                 visitor: &mut #nn::VisitorMut<'_, #context>,
             ) -> #nn::derive::Result {
                 #walk_mut
+                ::core::result::Result::Ok(())
+            }
+
+            fn walk_generators(
+                &self,
+                name: &#nn::Name<'_>,
+                visitor: &mut #nn::GeneratorVisitor<'_>,
+            ) -> #nn::derive::Result {
+                #walk_generators
                 ::core::result::Result::Ok(())
             }
 

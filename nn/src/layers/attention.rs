@@ -127,7 +127,8 @@ impl<'c> MultiheadAttention<'c> {
         self
     }
 
-    /// Gives a result with the dims of `query`.
+    /// Gives a result with the dims of `query`. Its memory is linear in the lengths, except while
+    /// dropout is at work, which needs all the weights.
     pub fn forward(
         &self,
         query: &Tensor<'c>,
@@ -135,7 +136,19 @@ impl<'c> MultiheadAttention<'c> {
         value: &Tensor<'c>,
         mask: Mask<'_, 'c>,
     ) -> Result<Tensor<'c>> {
-        Ok(self.forward_with_weights(query, key, value, mask)?.0)
+        named(&"attention", || {
+            let [q, k, v] = self.project([query, key, value])?;
+            let drops_out = self.dropout.as_ref().is_some_and(Dropout::is_active);
+            if drops_out || has_few_weights(&q, &k) || q.context().follows_v1_plan(q.device()) {
+                let weights = self.weights(&q, &k, mask)?;
+                return self.join_heads(weights.matmul(&v)?, query.dims());
+            }
+            let mixed = mask.apply(score_dims(&q, &k), |options| {
+                q.scaled_dot_product_attention(&k, &v, options)
+            })?;
+            drop((q, k, v));
+            self.join_heads(mixed, query.dims())
+        })
     }
 
     /// Also gives each head's attention weights, `[batch, heads, queries, keys]`.
@@ -148,28 +161,42 @@ impl<'c> MultiheadAttention<'c> {
         mask: Mask<'_, 'c>,
     ) -> Result<(Tensor<'c>, Tensor<'c>)> {
         named(&"attention", || {
-            self.check_dims(query.dims(), key.dims(), value.dims())?;
-            let (q, k, v) = (
-                self.split(0, query)?,
-                self.split(1, key)?,
-                self.split(2, value)?,
-            );
-            let scale = 1.0 / libm::sqrt(q.dim(-1)? as f64);
-            let mut weights = mask.softmax(&q.mul(scale)?.matmul(&k.t()?)?)?;
-            if let Some(dropout) = &self.dropout {
-                weights = dropout.forward(&weights)?;
-            }
-            let order = if self.batch_first {
-                [0, 2, 1, 3]
-            } else {
-                [2, 0, 1, 3]
-            };
-            let mixed = weights.matmul(&v)?.permute(order)?.reshape(query.dims())?;
+            let [q, k, v] = self.project([query, key, value])?;
+            let mut weights = self.weights(&q, &k, mask)?;
+            let output = self.join_heads(weights.matmul(&v)?, query.dims())?;
             if query.rank() == 2 {
                 weights = weights.squeeze(0)?;
             }
-            Ok((self.out_proj.forward(&mixed)?, weights))
+            Ok((output, weights))
         })
+    }
+
+    fn weights(&self, q: &Tensor<'c>, k: &Tensor<'c>, mask: Mask<'_, 'c>) -> Result<Tensor<'c>> {
+        let weights = mask.apply(score_dims(q, k), |options| q.attention_weights(k, options))?;
+        match &self.dropout {
+            Some(dropout) => dropout.forward(&weights),
+            None => Ok(weights),
+        }
+    }
+
+    fn project(&self, [query, key, value]: [&Tensor<'c>; 3]) -> Result<[Tensor<'c>; 3]> {
+        self.check_dims(query.dims(), key.dims(), value.dims())?;
+        Ok([
+            self.split(0, query)?,
+            self.split(1, key)?,
+            self.split(2, value)?,
+        ])
+    }
+
+    /// Lays results of `[batch, heads, queries, features]` side by side, and projects them to `dims`.
+    fn join_heads(&self, mut mixed: Tensor<'c>, dims: &[usize]) -> Result<Tensor<'c>> {
+        let order = if self.batch_first {
+            [0, 2, 1, 3]
+        } else {
+            [2, 0, 1, 3]
+        };
+        mixed = mixed.permute(order)?.reshape(dims)?;
+        self.out_proj.forward(&mixed)
     }
 
     /// Products broadcast, so they would not notice that the batches differ.
@@ -213,4 +240,20 @@ impl<'c> MultiheadAttention<'c> {
                 [1, 2, 0, 3]
             })
     }
+}
+
+fn score_dims(query: &Tensor<'_>, key: &Tensor<'_>) -> [usize; 4] {
+    let [.., batch, heads, queries, _] = *query.pattern().padded_dims();
+    let [.., keys, _] = *key.pattern().padded_dims();
+    [batch, heads, queries, keys]
+}
+
+/// Whether to make all the weights and hold them to the end, which is what the arenas of existing
+/// programs were sized for. Computing them again in backward saves memory only where they outnumber
+/// the elements of the query and the key, or twice those in 16 bits, whose gradients take f32 sums.
+fn has_few_weights(query: &Tensor<'_>, key: &Tensor<'_>) -> bool {
+    let [.., queries, features] = *query.pattern().padded_dims();
+    let [.., keys] = score_dims(query, key);
+    let widening = query.dtype().wide().size() / query.dtype().size();
+    queries <= 64 || queries.saturating_mul(keys) / widening <= (queries + keys) * features
 }

@@ -37,12 +37,14 @@ pub type LstmCell<'c> = RecurrentCell<'c, LSTM_GATES>;
 pub struct RecurrentCell<'c, const GATES: usize> {
     /// `[GATES·hidden, inputs]`.
     pub weight_ih: Tensor<'c>,
-    /// `[GATES·hidden, hidden]`.
+    /// `[GATES·hidden, hidden]`, or `[GATES·hidden, proj_size]`.
     pub weight_hh: Tensor<'c>,
     /// `[GATES·hidden]`.
     pub bias_ih: Option<Tensor<'c>>,
     /// `[GATES·hidden]`.
     pub bias_hh: Option<Tensor<'c>>,
+    /// `[proj_size, hidden]`, in a cell of a [projected](crate::Lstm::stacked_projected) LSTM.
+    pub weight_hr: Option<Tensor<'c>>,
 }
 
 /// Gives the next state from the input's and the old state's shares of the gates, and the old state.
@@ -84,6 +86,16 @@ impl<'c, const GATES: usize> RecurrentCell<'c, GATES> {
         hidden: usize,
         init: &mut impl Init,
     ) -> Result<Self> {
+        Self::projected(ctx, inputs, hidden, None, init)
+    }
+
+    pub(super) fn projected(
+        ctx: &'c Context<'c>,
+        inputs: usize,
+        hidden: usize,
+        proj_size: Option<usize>,
+        init: &mut impl Init,
+    ) -> Result<Self> {
         const {
             assert!(
                 GATES == GRU_GATES || GATES == LSTM_GATES,
@@ -95,9 +107,10 @@ impl<'c, const GATES: usize> RecurrentCell<'c, GATES> {
         named(Self::NAME, || {
             Ok(Self {
                 weight_ih: draw(&[rows, inputs])?,
-                weight_hh: draw(&[rows, hidden])?,
+                weight_hh: draw(&[rows, proj_size.unwrap_or(hidden)])?,
                 bias_ih: Some(draw(&[rows])?),
                 bias_hh: Some(draw(&[rows])?),
+                weight_hr: proj_size.map(|size| draw(&[size, hidden])).transpose()?,
             })
         })
     }
@@ -112,18 +125,32 @@ impl<'c, const GATES: usize> RecurrentCell<'c, GATES> {
     pub(super) const NAME: &'static &'static str =
         if GATES == GRU_GATES { &"gru" } else { &"lstm" };
 
-    pub(super) fn hidden(&self) -> Result<usize> {
-        self.weight_hh.dim(1)
+    /// The last dim of each part of the state.
+    pub(super) fn widths<const PARTS: usize>(&self) -> Result<[usize; PARTS]> {
+        let mut widths = [self.weight_hr.as_ref().unwrap_or(&self.weight_hh).dim(1)?; PARTS];
+        widths[0] = self.weight_hh.dim(1)?;
+        Ok(widths)
     }
 
     /// The input's share of the gates, for one frame or for many.
-    pub(super) fn project(&self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
+    pub(super) fn input_gates(&self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
         x.linear(&self.weight_ih, self.bias_ih.as_ref())
     }
 
     /// The state's share of the gates.
-    pub(super) fn recall(&self, h: &Tensor<'c>) -> Result<Tensor<'c>> {
+    pub(super) fn state_gates(&self, h: &Tensor<'c>) -> Result<Tensor<'c>> {
         h.linear(&self.weight_hh, self.bias_hh.as_ref())
+    }
+
+    /// Passes a new state's output through the projection, if there is one.
+    pub(super) fn project<const PARTS: usize>(
+        &self,
+        mut state: [Tensor<'c>; PARTS],
+    ) -> Result<[Tensor<'c>; PARTS]> {
+        if let Some(weight) = &self.weight_hr {
+            state[0] = state[0].linear(weight, None)?;
+        }
+        Ok(state)
     }
 
     fn step<const PARTS: usize>(
@@ -133,10 +160,9 @@ impl<'c, const GATES: usize> RecurrentCell<'c, GATES> {
         advance: Advance<'c, PARTS>,
     ) -> Result<[Tensor<'c>; PARTS]> {
         named(Self::NAME, || {
-            let hidden = self.hidden()?;
             let state = match *x.dims() {
-                [_] => first_state(state, x, &[hidden])?,
-                [batch, _] => first_state(state, x, &[batch, hidden])?,
+                [_] => first_state(state, x, &[], self.widths()?)?,
+                [batch, _] => first_state(state, x, &[batch], self.widths()?)?,
                 _ => {
                     return Err(error!(
                         Shape,
@@ -145,7 +171,11 @@ impl<'c, const GATES: usize> RecurrentCell<'c, GATES> {
                     ));
                 }
             };
-            advance(&self.project(x)?, &self.recall(&state[0])?, &state)
+            self.project(advance(
+                &self.input_gates(x)?,
+                &self.state_gates(&state[0])?,
+                &state,
+            )?)
         })
     }
 }
@@ -171,24 +201,36 @@ impl<'c> LstmCell<'c> {
     }
 }
 
-/// The given state, which must have `dims`, or else zeros to go with `x`.
+/// The given state, or else zeros to go with `x`. Each part has the `leading` dims, at most
+/// two, and then its width.
 pub(super) fn first_state<'c, const PARTS: usize>(
     given: Option<[&Tensor<'c>; PARTS]>,
     x: &Tensor<'c>,
-    dims: &[usize],
+    leading: &[usize],
+    widths: [usize; PARTS],
 ) -> Result<[Tensor<'c>; PARTS]> {
+    let dims_of =
+        |width| -> heapless::Vec<usize, 3> { leading.iter().copied().chain([width]).collect() };
     let Some(given) = given else {
-        let zeros = x.new_zeros(dims)?;
-        return Ok(core::array::from_fn(|_| zeros.clone()));
+        let zeros = x.new_zeros(dims_of(widths[0]))?;
+        let mut state = core::array::from_fn(|_| zeros.clone());
+        for (part, width) in state.iter_mut().zip(widths) {
+            if width != widths[0] {
+                *part = x.new_zeros(dims_of(width))?;
+            }
+        }
+        return Ok(state);
     };
-    match given.iter().find(|part| part.dims() != dims) {
-        Some(part) => Err(error!(
-            Shape,
-            "the state {} must be {} for the input {}",
-            part.dims(),
-            dims,
-            x.dims()
-        )),
-        None => Ok(given.map(Tensor::clone)),
+    for (part, dims) in given.iter().zip(widths.map(dims_of)) {
+        if part.dims() != dims.as_slice() {
+            return Err(error!(
+                Shape,
+                "the state {} must be {} for the input {}",
+                part.dims(),
+                dims.as_slice(),
+                x.dims()
+            ));
+        }
     }
+    Ok(given.map(Tensor::clone))
 }

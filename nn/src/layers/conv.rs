@@ -2,7 +2,7 @@
 
 use demitasse_core::error::named;
 use demitasse_core::pattern::MAX_AXES;
-use demitasse_core::{Context, ConvOptions, PerAxis, Result, Tensor, error};
+use demitasse_core::{Context, ConvOptions, PadMode, Padding, PerAxis, Result, Tensor, error};
 
 use crate::Module;
 use crate::init::{Init, uniform};
@@ -57,21 +57,12 @@ impl<'c, const N: usize> Conv<'c, N> {
         groups: usize,
         init: &mut impl Init,
     ) -> Result<Self> {
-        const { assert!(N == 1 || N == 2, "a convolution has one or two axes") };
         named(&"Conv::new", || {
-            if inputs.checked_rem(groups) != Some(0) || outputs.checked_rem(groups) != Some(0) {
-                return Err(error!(
-                    Argument,
-                    "{} and {} channels do not divide into {} groups", inputs, outputs, groups
-                ));
-            }
-            let mut dims = [1; MAX_AXES];
-            (dims[0], dims[1]) = (outputs, inputs / groups);
-            dims[2..2 + N].copy_from_slice(&kernel.into().0);
-            let fan = dims[1..].iter().copied().fold(1, usize::saturating_mul);
+            let (weight, bias) =
+                filters(ctx, [outputs, inputs], outputs, kernel.into(), groups, init)?;
             Ok(Self {
-                weight: uniform(ctx, &dims[..2 + N], (1.0, fan), init)?,
-                bias: Some(uniform(ctx, &[outputs], (1.0, fan), init)?),
+                weight,
+                bias: Some(bias),
                 options: ConvOptions::new().groups(groups),
             })
         })
@@ -84,10 +75,24 @@ impl<'c, const N: usize> Conv<'c, N> {
         self
     }
 
-    /// Sets the zeros on each side of the input.
+    /// Sets the same padding on both sides of the input.
     #[must_use]
     pub fn padding(mut self, padding: impl Into<PerAxis<N>>) -> Self {
         self.options = self.options.padding(padding);
+        self
+    }
+
+    /// Sets uneven or "same" padding.
+    #[must_use]
+    pub fn pad(mut self, padding: Padding<N>) -> Self {
+        self.options = self.options.pad(padding);
+        self
+    }
+
+    /// Sets what the padding holds.
+    #[must_use]
+    pub fn padding_mode(mut self, mode: PadMode) -> Self {
+        self.options = self.options.padding_mode(mode);
         self
     }
 
@@ -117,4 +122,31 @@ impl<'c> Conv2d<'c> {
     pub fn forward(&self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
         x.conv2d(&self.weight, self.bias.as_ref(), self.options)
     }
+}
+
+/// A weight of `[filters, channels / groups, kernel..]` and a bias of `[outputs]`, both uniform
+/// within `±1/√n`, for a filter of `n` elements.
+pub(super) fn filters<'c, const N: usize>(
+    ctx: &'c Context<'c>,
+    [filters, channels]: [usize; 2],
+    outputs: usize,
+    kernel: PerAxis<N>,
+    groups: usize,
+    init: &mut impl Init,
+) -> Result<(Tensor<'c>, Tensor<'c>)> {
+    const { assert!(N == 1 || N == 2, "a convolution has one or two axes") };
+    if channels.checked_rem(groups) != Some(0) || filters.checked_rem(groups) != Some(0) {
+        return Err(error!(
+            Argument,
+            "{} and {} channels do not divide into {} groups", channels, filters, groups
+        ));
+    }
+    let mut dims = [1; MAX_AXES];
+    (dims[0], dims[1]) = (filters, channels / groups);
+    dims[2..2 + N].copy_from_slice(&kernel.0);
+    let fan = dims[1..].iter().copied().fold(1, usize::saturating_mul);
+    Ok((
+        uniform(ctx, &dims[..2 + N], (1.0, fan), init)?,
+        uniform(ctx, &[outputs], (1.0, fan), init)?,
+    ))
 }

@@ -1,13 +1,14 @@
 //! The dropout layer.
 
-use core::cell::Cell;
+use core::cell::RefCell;
 
 use demitasse_core::{Result, Rng, Tensor, error};
 
 use crate::{Init, Mode, Module};
 
 /// In training, zeroes each element with some probability and scales up the rest. In evaluation it
-/// does nothing. It has a generator of its own, so a seeded run repeats exactly.
+/// does nothing. It has a generator of its own, so a seeded run repeats exactly, and a checkpoint
+/// can [hold it](crate::Generators).
 ///
 /// ```
 /// use demitasse::{nn::Dropout, prelude::*};
@@ -23,8 +24,8 @@ use crate::{Init, Mode, Module};
 pub struct Dropout {
     p: f64,
     mode: Mode,
-    #[module(skip)]
-    seed: Cell<u64>,
+    #[module(flatten)]
+    rng: RefCell<Rng>,
 }
 
 impl Dropout {
@@ -37,18 +38,22 @@ impl Dropout {
         Ok(Self {
             p,
             mode: Mode::default(),
-            seed: Cell::new(init.fork().state()),
+            rng: RefCell::new(init.fork()),
         })
+    }
+
+    pub(super) fn is_active(&self) -> bool {
+        self.mode.is_training() && self.p != 0.0
     }
 
     /// Gives `x` itself where there is nothing to drop.
     pub fn forward<'c>(&self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
-        if !self.mode.is_training() || self.p == 0.0 {
+        if !self.is_active() {
             return Ok(x.clone());
         }
-        let mut rng = Rng::new(self.seed.get());
+        let mut rng = self.rng.borrow().clone();
         let thinned = x.dropout(self.p, &mut rng)?;
-        self.seed.set(rng.state());
+        self.rng.replace(rng);
         Ok(thinned)
     }
 }

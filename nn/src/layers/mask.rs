@@ -1,6 +1,6 @@
 //! Attention masks.
 
-use demitasse_core::{DType, Result, Tensor, error};
+use demitasse_core::{AttentionOptions, Result, Tensor, error};
 
 /// Which keys each query may not see, for [`MultiheadAttention`](crate::MultiheadAttention).
 ///
@@ -57,28 +57,15 @@ impl<'a, 'c> Mask<'a, 'c> {
         self
     }
 
-    /// The softmax of `scores`, of `[batch, heads, queries, keys]`, over the keys that are seen.
-    pub(super) fn softmax(&self, scores: &Tensor<'c>) -> Result<Tensor<'c>> {
-        let Some(bias) = self.bias(scores)? else {
-            return scores.softmax(-1);
-        };
-        if self.attention.is_none() && self.key_padding.is_none() {
-            return scores.add(&bias)?.softmax(-1);
-        }
-        let is_blind = bias.eq(f64::NEG_INFINITY)?.all([-1], true)?;
-        let weights = scores
-            .add(&bias.masked_fill(&is_blind, 0.0)?)?
-            .softmax(-1)?;
-        weights.masked_fill(&is_blind, 0.0)
-    }
-
-    /// All the masks as one tensor to add to the scores.
-    fn bias(&self, scores: &Tensor<'c>) -> Result<Option<Tensor<'c>>> {
-        let [.., batch, heads, queries, keys] = *scores.pattern().padded_dims();
-        let future = self.is_causal.then(|| future(scores, queries, keys));
+    /// Runs `attend` with these masks as its options, for scores of `[batch, heads, queries, keys]`.
+    pub(super) fn apply<T>(
+        &self,
+        scores @ [batch, heads, queries, keys]: [usize; 4],
+        attend: impl FnOnce(AttentionOptions<'_, 'c>) -> Result<T>,
+    ) -> Result<T> {
         let attention = self.attention.map(|mask| match mask.dims() {
             dims if dims == [queries, keys] => Ok(mask.clone()),
-            dims if dims == [batch * heads, queries, keys] => mask.reshape(scores.dims()),
+            dims if dims == [batch * heads, queries, keys] => mask.reshape(scores),
             dims => Err(error!(
                 Shape,
                 "the attention mask {} must be [{}, {}], or have {} of those",
@@ -97,27 +84,18 @@ impl<'a, 'c> Mask<'a, 'c> {
                 "the key padding mask {} must be [{}, {}]", dims, batch, keys
             )),
         });
+        let (attention, padding) = (attention.transpose()?, padding.transpose()?);
 
-        let mut total = None;
-        for mask in [future, attention, padding].into_iter().flatten() {
-            let mask = mask?;
-            let so_far = total.map_or_else(|| scores.new_zeros([]), Ok)?;
-            total = Some(match mask.dtype() {
-                DType::Bool => so_far.masked_fill(&mask, f64::NEG_INFINITY)?,
-                _ => so_far.add(&mask)?,
-            });
+        let mut options = AttentionOptions::new().true_hides();
+        if self.is_causal {
+            options = options.causal();
         }
-        Ok(total)
+        if let Some(mask) = &attention {
+            options = options.mask(mask);
+        }
+        if let Some(mask) = &padding {
+            options = options.second_mask(mask);
+        }
+        attend(options)
     }
-}
-
-/// True where the key comes after the query.
-fn future<'c>(scores: &Tensor<'c>, queries: usize, keys: usize) -> Result<Tensor<'c>> {
-    let ctx = scores.context();
-    let places = |len: usize| {
-        ctx.with_defaults((DType::I32, scores.device()), || {
-            ctx.arange(0, len as i64, 1)
-        })
-    };
-    places(keys)?.gt(&places(queries)?.unsqueeze(1)?)
 }

@@ -1,13 +1,14 @@
 //! Layer norm and batch norm.
 
+use demitasse_core::capture::Event;
 use demitasse_core::error::named;
 use demitasse_core::pattern::Pattern;
-use demitasse_core::{Context, DType, Result, Tensor};
+use demitasse_core::{Context, DType, Result, Tensor, error};
 
 use crate::init::parameter;
 use crate::{Mode, Module};
 
-const EPS: f64 = 1e-5;
+pub(super) const EPS: f64 = 1e-5;
 
 /// Gives the last axes mean 0 and variance 1, then scales and shifts each element.
 ///
@@ -106,7 +107,12 @@ pub struct BatchNorm<'c> {
     momentum: f64,
     eps: f64,
     mode: Mode,
+    /// As a pointer, the guarded pass is linked only if it is asked for.
+    #[module(skip)]
+    guarded: Option<TrainingPass<'c>>,
 }
+
+type TrainingPass<'c> = fn(&BatchNorm<'c>, &Tensor<'c>) -> Result<Tensor<'c>>;
 
 impl<'c> BatchNorm<'c> {
     /// A layer for inputs with this many channels, and any number of axes after them.
@@ -122,6 +128,7 @@ impl<'c> BatchNorm<'c> {
                 momentum: 0.1,
                 eps: EPS,
                 mode: Mode::default(),
+                guarded: None,
             })
         })
     }
@@ -146,6 +153,15 @@ impl<'c> BatchNorm<'c> {
         self
     }
 
+    /// Whether a batch that would put a NaN or an infinity into the running statistics is a
+    /// [`NotFinite`](demitasse_core::ErrorKind::NotFinite) error. It is not unless set. An optimiser's
+    /// guard comes too late for them, since the forward pass writes them.
+    #[must_use]
+    pub fn error_if_nonfinite(mut self, is_error: bool) -> Self {
+        self.guarded = is_error.then_some(Self::guarded_training_pass);
+        self
+    }
+
     /// Normalises `x`. After an error the running statistics are as they were.
     pub fn forward(&self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
         named(&"batch_norm", || {
@@ -155,10 +171,56 @@ impl<'c> BatchNorm<'c> {
                 return x.batch_norm_eval(mean, var, weight, bias, self.eps);
             }
             let mut counter = self.num_batches_tracked.iter();
-            counter.clone().try_for_each(Tensor::prepare_write)?;
-            let y = x.batch_norm_train(mean, var, weight, bias, self.momentum, self.eps)?;
+            // If they all lie in flash, the error about the statistics is the one that helps.
+            if !(mean.is_read_only() || var.is_read_only()) {
+                counter.clone().try_for_each(prepare_counter)?;
+            }
+            let y = self.guarded.unwrap_or(Self::training_pass)(self, x)?;
             counter.try_for_each(|count| count.add_assign(1))?;
             Ok(y)
         })
+    }
+
+    fn training_pass(&self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
+        let (mean, var) = (&self.running_mean, &self.running_var);
+        let (weight, bias) = (self.weight.as_ref(), self.bias.as_ref());
+        x.batch_norm_train(mean, var, weight, bias, self.momentum, self.eps)
+    }
+
+    fn guarded_training_pass(&self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
+        let (ctx, mean, var) = (x.context(), &self.running_mean, &self.running_var);
+        let old = ctx.no_grad(|| Result::Ok([mean.copy()?, var.copy()?]))?;
+        ctx.mention(|| Event::UndoesOnError);
+        let y = self.training_pass(x)?;
+        ctx.no_grad(|| {
+            check_statistics_finite(mean, var).or_else(|error| {
+                mean.assign(&old[0])?;
+                var.assign(&old[1])?;
+                Err(error)
+            })
+        })?;
+        Ok(y)
+    }
+}
+
+fn check_statistics_finite<'c>(mean: &Tensor<'c>, var: &Tensor<'c>) -> Result {
+    let are_finite = mean.isfinite()?.logical_and(&var.isfinite()?)?;
+    // A dry run reads false, so that must be the answer which lets it go on.
+    are_finite.logical_not()?.any([], false)?.fail_if(|| {
+        error!(
+            NotFinite,
+            "the running statistics would not be finite: skip this batch"
+        )
+        .during(&"batch_norm")
+    })
+}
+
+fn prepare_counter(counter: &Tensor<'_>) -> Result {
+    match counter.is_read_only() {
+        true => Err(error!(
+            ReadOnly,
+            "num_batches_tracked is read-only: call eval(), or replace it with a copy to train"
+        )),
+        false => counter.prepare_write(),
     }
 }

@@ -1,11 +1,11 @@
 //! GRUs and LSTMs over whole sequences, in layers and in both directions.
 
 use demitasse_core::error::named;
-use demitasse_core::{Context, Result, Tensor, error};
+use demitasse_core::{Context, DType, Element, Result, Tensor, error};
 
 use super::cell::{Advance, GRU_GATES, LSTM_GATES, advance_gru, advance_lstm, first_state};
 use super::{Dropout, RecurrentCell};
-use crate::{Init, Module, Name, Visitor, VisitorMut};
+use crate::{GeneratorVisitor, Init, Module, Name, Visitor, VisitorMut};
 
 /// Layers of gated recurrent units.
 ///
@@ -70,7 +70,7 @@ impl<'c, const GATES: usize, const LAYERS: usize> Recurrent<'c, GATES, LAYERS> {
         hidden: usize,
         init: &mut impl Init,
     ) -> Result<Self> {
-        Self::with_directions(ctx, inputs, hidden, 1, init)
+        Self::with_directions(ctx, inputs, hidden, None, 1, init)
     }
 
     /// `LAYERS` layers that run both ways.
@@ -80,13 +80,14 @@ impl<'c, const GATES: usize, const LAYERS: usize> Recurrent<'c, GATES, LAYERS> {
         hidden: usize,
         init: &mut impl Init,
     ) -> Result<Self> {
-        Self::with_directions(ctx, inputs, hidden, 2, init)
+        Self::with_directions(ctx, inputs, hidden, None, 2, init)
     }
 
     fn with_directions(
         ctx: &'c Context<'c>,
         mut inputs: usize,
         hidden: usize,
+        proj_size: Option<usize>,
         directions: usize,
         init: &mut impl Init,
     ) -> Result<Self> {
@@ -94,9 +95,11 @@ impl<'c, const GATES: usize, const LAYERS: usize> Recurrent<'c, GATES, LAYERS> {
         let mut cells = [const { [None, None] }; LAYERS];
         for layer in &mut cells {
             for cell in layer.iter_mut().take(directions) {
-                *cell = Some(RecurrentCell::new(ctx, inputs, hidden, init)?);
+                *cell = Some(RecurrentCell::projected(
+                    ctx, inputs, hidden, proj_size, init,
+                )?);
             }
-            inputs = hidden * directions;
+            inputs = proj_size.unwrap_or(hidden) * directions;
         }
         Ok(Self {
             cells,
@@ -137,18 +140,19 @@ impl<'c, const GATES: usize, const LAYERS: usize> Recurrent<'c, GATES, LAYERS> {
     fn run<const PARTS: usize>(
         &self,
         x: &Tensor<'c>,
+        lengths: Option<&Tensor<'c>>,
         state: Option<[&Tensor<'c>; PARTS]>,
         advance: Advance<'c, PARTS>,
     ) -> Result<(Tensor<'c>, [Tensor<'c>; PARTS])> {
-        let hidden = self.cell(0, false).map_or(Ok(0), RecurrentCell::hidden)?;
+        let widths = self
+            .cell(0, false)
+            .map_or(Ok([0; PARTS]), RecurrentCell::widths)?;
         let directions = 1 + usize::from(self.cell(0, true).is_some());
-        let (rows, width) = (LAYERS * directions, directions * hidden);
-        let (time, state_dims, output_dims): (_, &[usize], &[usize]) = match *x.dims() {
-            [len, _] => (0, &[rows, hidden], &[len, width]),
-            [batch, len, _] if self.batch_first => {
-                (1, &[rows, batch, hidden], &[batch, len, width])
-            }
-            [len, batch, _] => (0, &[rows, batch, hidden], &[len, batch, width]),
+        let (rows, width) = (LAYERS * directions, directions * widths[0]);
+        let (time, leading_dims, output_dims): (_, &[usize], &[usize]) = match *x.dims() {
+            [len, _] => (0, &[rows], &[len, width]),
+            [batch, len, _] if self.batch_first => (1, &[rows, batch], &[batch, len, width]),
+            [len, batch, _] => (0, &[rows, batch], &[len, batch, width]),
             _ => {
                 return Err(error!(
                     Shape,
@@ -157,10 +161,16 @@ impl<'c, const GATES: usize, const LAYERS: usize> Recurrent<'c, GATES, LAYERS> {
                 ));
             }
         };
-        let first = first_state(state, x, state_dims)?;
-        let last = try_map(&first, |_| x.new_zeros(state_dims))?;
+        let first = first_state(state, x, leading_dims, widths)?;
+        let last = try_map(&first, |part| x.new_zeros(part.dims()))?;
+        let is_padding = lengths.map(|it| padding_mask(x, time, it)).transpose()?;
+        let without_padding = |frames: &Tensor<'c>| match &is_padding {
+            Some(is_padding) => frames.masked_fill(is_padding, 0),
+            None => Ok(frames.clone()),
+        };
 
-        let mut input = x.clone();
+        // A NaN in the padding would otherwise reach the weights' gradients.
+        let mut input = without_padding(x)?;
         for (layer, cells) in self.cells.iter().enumerate() {
             if let Some(dropout) = self.dropout.as_ref().filter(|_| layer > 0) {
                 input = dropout.forward(&input)?;
@@ -170,20 +180,25 @@ impl<'c, const GATES: usize, const LAYERS: usize> Recurrent<'c, GATES, LAYERS> {
                 let row = layer * directions + direction;
                 let mut state = try_map(&first, |part| part.select(0, row))?;
                 // The input's share of the gates is one large product, not one a frame.
-                let from_input = cell.project(&input)?;
-                let columns = output.narrow(-1, direction * hidden, hidden)?;
+                let from_input = cell.input_gates(&input)?;
+                let columns = output.narrow(-1, direction * widths[0], widths[0])?;
                 let len = x.dim(time)?;
                 for step in 0..len {
                     let frame = if direction == 0 { step } else { len - 1 - step };
-                    let from_state = cell.recall(&state[0])?;
-                    state = advance(&from_input.select(time, frame)?, &from_state, &state)?;
+                    let from_state = cell.state_gates(&state[0])?;
+                    let next = advance(&from_input.select(time, frame)?, &from_state, &state)?;
+                    let next = cell.project(next)?;
+                    state = match &is_padding {
+                        Some(mask) => held_where(&mask.select(time, frame)?, state, next)?,
+                        None => next,
+                    };
                     columns.select(time, frame)?.assign(&state[0])?;
                 }
                 for (last, part) in last.iter().zip(&state) {
                     last.select(0, row)?.assign(part)?;
                 }
             }
-            input = output;
+            input = without_padding(&output)?;
         }
         Ok((input, last))
     }
@@ -197,12 +212,62 @@ impl<'c, const LAYERS: usize> Gru<'c, LAYERS> {
         x: &Tensor<'c>,
         h: Option<&Tensor<'c>>,
     ) -> Result<(Tensor<'c>, Tensor<'c>)> {
-        let (output, [h]) = named(&"gru", || self.run(x, h.map(|h| [h]), advance_gru))?;
+        let (output, [h]) = named(&"gru", || self.run(x, None, h.map(|h| [h]), advance_gru))?;
+        Ok((output, h))
+    }
+
+    /// As [`forward`](Self::forward) for a padded batch, as if each sample had only its first
+    /// `lengths` frames. They are `[batch]`, of any integer dtype. The output is zero beyond them.
+    ///
+    /// ```
+    /// use demitasse::{Rng, nn::Gru};
+    ///
+    /// let ctx = demitasse::context();
+    /// let gru = Gru::<1>::bidirectional(ctx, 5, 8, &mut Rng::new(0))?;
+    /// let lengths = ctx.from_slice(&[7, 10], [2])?;
+    /// let (output, _) = gru.forward_with_lengths(&ctx.ones([10, 2, 5])?, &lengths, None)?;
+    /// assert_eq!(output.get::<f32>([7, 0, 15])?, 0.0);
+    /// # Ok::<(), demitasse::Error>(())
+    /// ```
+    #[doc(alias = "pack_padded_sequence", alias = "pad_packed_sequence")]
+    pub fn forward_with_lengths(
+        &self,
+        x: &Tensor<'c>,
+        lengths: &Tensor<'c>,
+        h: Option<&Tensor<'c>>,
+    ) -> Result<(Tensor<'c>, Tensor<'c>)> {
+        let state = h.map(|h| [h]);
+        let (output, [h]) = named(&"gru", || self.run(x, Some(lengths), state, advance_gru))?;
         Ok((output, h))
     }
 }
 
 impl<'c, const LAYERS: usize> Lstm<'c, LAYERS> {
+    /// As [`stacked`](Self::stacked), and each cell multiplies its `h` by a further weight. Outputs
+    /// and `h` then have `proj_size` in the place of `hidden`, which `c` keeps.
+    #[doc(alias = "proj_size")]
+    pub fn stacked_projected(
+        ctx: &'c Context<'c>,
+        inputs: usize,
+        hidden: usize,
+        proj_size: usize,
+        init: &mut impl Init,
+    ) -> Result<Self> {
+        Self::with_directions(ctx, inputs, hidden, Some(proj_size), 1, init)
+    }
+
+    /// As [`stacked_projected`](Self::stacked_projected), with layers that run both ways.
+    #[doc(alias = "proj_size")]
+    pub fn bidirectional_projected(
+        ctx: &'c Context<'c>,
+        inputs: usize,
+        hidden: usize,
+        proj_size: usize,
+        init: &mut impl Init,
+    ) -> Result<Self> {
+        Self::with_directions(ctx, inputs, hidden, Some(proj_size), 2, init)
+    }
+
     /// Gives the last layer's output at every frame, and the final `(h, c)`. The first are zeros
     /// unless given.
     pub fn forward(
@@ -211,7 +276,19 @@ impl<'c, const LAYERS: usize> Lstm<'c, LAYERS> {
         state: Option<&(Tensor<'c>, Tensor<'c>)>,
     ) -> Result<(Tensor<'c>, (Tensor<'c>, Tensor<'c>))> {
         let state = state.map(|(h, c)| [h, c]);
-        let (output, state) = named(&"lstm", || self.run(x, state, advance_lstm))?;
+        let (output, state) = named(&"lstm", || self.run(x, None, state, advance_lstm))?;
+        Ok((output, state.into()))
+    }
+
+    /// As [`forward`](Self::forward) for a padded batch. See [`Gru::forward_with_lengths`].
+    pub fn forward_with_lengths(
+        &self,
+        x: &Tensor<'c>,
+        lengths: &Tensor<'c>,
+        state: Option<&(Tensor<'c>, Tensor<'c>)>,
+    ) -> Result<(Tensor<'c>, (Tensor<'c>, Tensor<'c>))> {
+        let state = state.map(|(h, c)| [h, c]);
+        let (output, state) = named(&"lstm", || self.run(x, Some(lengths), state, advance_lstm))?;
         Ok((output, state.into()))
     }
 }
@@ -235,6 +312,11 @@ impl<'c, const GATES: usize, const LAYERS: usize> Module<'c> for Recurrent<'c, G
         })
     }
 
+    fn walk_generators(&self, name: &Name<'_>, visitor: &mut GeneratorVisitor<'_>) -> Result {
+        self.dropout
+            .walk_generators(&name.child("dropout"), visitor)
+    }
+
     fn set_training(&self, training: bool) {
         self.dropout.set_training(training);
     }
@@ -244,6 +326,63 @@ impl<'c, const GATES: usize, const LAYERS: usize> Module<'c> for Recurrent<'c, G
 fn with_suffix(name: &Name<'_>, place: usize, f: impl FnOnce(&Name<'_>) -> Result) -> Result {
     let direction = if place % 2 == 1 { "_reverse" } else { "" };
     f(&name.suffix("_l", Some(place / 2)).suffix(direction, None))
+}
+
+/// Which frames of `x` lie beyond their sample's length: the dims of `x`, with a last one of 1.
+fn padding_mask<'c>(x: &Tensor<'c>, time: isize, lengths: &Tensor<'c>) -> Result<Tensor<'c>> {
+    let (frames, is_batched) = (x.dim(time)?, x.rank() == 3);
+    let batch = if is_batched { x.dim(1 - time)? } else { 1 };
+    if !lengths.dtype().is_integer() {
+        return Err(error!(
+            DType,
+            "lengths are {}, not integers: cast them",
+            lengths.dtype()
+        ));
+    }
+    if lengths.rank() > 1 || lengths.numel() != batch {
+        return Err(error!(
+            Shape,
+            "the lengths {} must be [{}] for the input {}",
+            lengths.dims(),
+            batch,
+            x.dims()
+        ));
+    }
+    let ctx = x.context();
+    for extreme in [lengths.min_all()?, lengths.max_all()?] {
+        let length = i64::from_scalar(ctx.unobserved(|| extreme.get_scalar([]))?);
+        if !(0..=frames as i64).contains(&length) {
+            return Err(error!(
+                Argument,
+                "a length of {} is outside 0 to the {} frames", length as isize, frames
+            ));
+        }
+        if ctx.is_observed() {
+            let is_outside = extreme.lt(0)?.logical_or(&extreme.gt(frames as i64)?)?;
+            is_outside
+                .fail_if(|| error!(Argument, "a length is outside 0 to the {} frames", frames))?;
+        }
+    }
+    let frame = ctx.with_defaults((DType::I32, x.device()), || ctx.arange(0, frames as i64, 1))?;
+    let by_time = frame
+        .view([frames, 1, 1])?
+        .ge(lengths.cast(DType::I32)?.view([batch, 1])?)?;
+    match is_batched {
+        true => by_time.transpose(0, time),
+        false => by_time.squeeze(1),
+    }
+}
+
+/// The `next` state, but for the samples of `mask`, which keep the `old`.
+fn held_where<'c, const PARTS: usize>(
+    mask: &Tensor<'c>,
+    old: [Tensor<'c>; PARTS],
+    mut next: [Tensor<'c>; PARTS],
+) -> Result<[Tensor<'c>; PARTS]> {
+    for (old, next) in old.iter().zip(&mut next) {
+        *next = mask.where_cond(old, &*next)?;
+    }
+    Ok(next)
 }
 
 fn try_map<'c, const N: usize>(

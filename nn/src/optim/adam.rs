@@ -1,12 +1,15 @@
 //! Adam and AdamW.
 
+use demitasse_core::capture::{Number, Steps};
 use demitasse_core::error::named;
+use demitasse_core::platform::SMALL_CODE;
 use demitasse_core::{Result, Tensor, error};
 
+use super::guard::check_all;
 use super::parameters::{Parameters, Pass};
-use super::state::{Layout, Slot, State};
-use super::{Optimizer, check_setting, power};
-use crate::Module;
+use super::state::{Layout, Scratch, Slot, State};
+use super::{Optimizer, Replayable, Settings, check_setting};
+use crate::{Module, Name};
 
 /// Adam, whose weight decay is added to the gradient and is 0 unless set.
 ///
@@ -26,13 +29,16 @@ pub type Adam<'c> = AdamFamily<'c, false>;
 /// Adam whose weight decay shrinks the parameters directly, and is 0.01 unless set.
 pub type AdamW<'c> = AdamFamily<'c, true>;
 
-/// [`Adam`] or [`AdamW`]. Its state takes twice the memory of the parameters.
+/// [`Adam`] or [`AdamW`]. Its state takes twice the memory of the parameters, or four times if they
+/// have 16 bits.
 #[derive(Debug)]
 pub struct AdamFamily<'c, const DECOUPLED: bool> {
     lr: f64,
     betas: (f64, f64),
     eps: f64,
     weight_decay: f64,
+    /// A check before each step. As a pointer, it is linked only if it is asked for.
+    guard: Option<fn(&Parameters<'_, 'c>) -> Result>,
     layout: Layout,
     exp_avg: Tensor<'c>,
     exp_avg_sq: Tensor<'c>,
@@ -54,6 +60,7 @@ impl<'c, const DECOUPLED: bool> AdamFamily<'c, DECOUPLED> {
                 betas: (0.9, 0.999),
                 eps: 1e-8,
                 weight_decay: if DECOUPLED { 0.01 } else { 0.0 },
+                guard: None,
                 layout,
                 exp_avg_sq: exp_avg.zeros_like()?,
                 common_steps: 0,
@@ -88,6 +95,16 @@ impl<'c, const DECOUPLED: bool> AdamFamily<'c, DECOUPLED> {
         }
     }
 
+    /// Whether a step with a NaN or an infinity in a gradient is an error, which changes nothing.
+    /// It is not unless set. See [`check_grad_finite`](super::check_grad_finite).
+    #[must_use]
+    pub fn error_if_nonfinite(self, is_error: bool) -> Self {
+        Self {
+            guard: is_error.then_some(check_all),
+            ..self
+        }
+    }
+
     fn name<T>(adam: T, adam_w: T) -> T {
         if DECOUPLED { adam_w } else { adam }
     }
@@ -102,20 +119,24 @@ impl<'c, const DECOUPLED: bool> AdamFamily<'c, DECOUPLED> {
         Ok(())
     }
 
+    fn decays_gradient(&self) -> bool {
+        !DECOUPLED && self.weight_decay != 0.0
+    }
+
     fn step_all(&mut self, model: &Parameters<'_, 'c>) -> Result {
         self.check_settings()?;
         self.layout.check(model, &self.exp_avg)?;
+        self.guard.map_or(Ok(()), |check| check(model))?;
         self.exp_avg.prepare_write()?;
         self.exp_avg_sq.prepare_write()?;
-        let mut scratch = None;
-        if !DECOUPLED && self.weight_decay != 0.0 {
-            scratch
-                .insert(self.layout.new_scratch(&self.exp_avg)?)
-                .prepare_write()?;
-        }
+        let (layout, flat) = (&self.layout, &self.exp_avg);
+        let scratch = [
+            layout.new_scratch(flat, layout.is_half())?,
+            layout.new_scratch(flat, layout.is_half() || self.decays_gradient())?,
+        ];
         Pass::all_or_none(|pass| {
-            self.layout.each(model, &mut |_, parameter, slot| {
-                self.step_one(pass, parameter, slot, scratch.as_ref())
+            self.layout.each(model, &mut |name, parameter, slot| {
+                self.step_one(pass, name, parameter, slot, &scratch)
             })
         })?;
         self.common_steps = self.common_steps.saturating_add(1);
@@ -125,46 +146,56 @@ impl<'c, const DECOUPLED: bool> AdamFamily<'c, DECOUPLED> {
     fn step_one(
         &self,
         pass: Pass,
+        name: &Name<'_>,
         parameter: &Tensor<'c>,
         slot: Slot,
-        scratch: Option<&Tensor<'c>>,
+        [for_weight, for_gradient]: &[Scratch<'c>; 2],
     ) -> Result {
-        let own_steps: i32 = self.own_steps.get([slot.index])?;
+        // A replay reads the counts for itself.
+        let ctx = parameter.context();
+        let own_steps: i32 = ctx.unobserved(|| self.own_steps.get([slot.index]))?;
         let Ok(done) = usize::try_from(self.common_steps.saturating_add(own_steps)) else {
             return Err(error!(Argument, "a loaded step count is negative"));
         };
         let mean = slot.view(&self.exp_avg, parameter)?;
         let square = slot.view(&self.exp_avg_sq, parameter)?;
-        let decayed = scratch.map(|scratch| Slot::default().view(scratch, parameter));
-        let decayed = decayed.transpose()?;
+        let weight_copy = for_weight.copy_for(parameter)?;
+        let gradient_copy = for_gradient.copy_for(parameter)?;
 
         let update = |gradient: &Tensor<'c>| {
-            if let Some(decayed) = &decayed {
-                decayed.assign(gradient)?;
-                decayed.add_to(parameter, self.weight_decay, 1.0)?;
+            let (weight, gradient) = (weight_copy.load(parameter)?, gradient_copy.load(gradient)?);
+            if self.decays_gradient() {
+                gradient.add_to(weight, self.weight_decay, 1.0)?;
             }
-            let (gradient, (first, second)) = (decayed.as_ref().unwrap_or(gradient), self.betas);
-            mean.add_to(gradient, 1.0 - first, first)?;
-            square.add_product(gradient, gradient, 1.0 - second, second)?;
-
+            let (first, second) = self.betas;
             // Both bias corrections are folded into the scalars.
-            let root = libm::sqrt(1.0 - power(second, done + 1));
-            let rate = self.lr * root / (1.0 - power(first, done + 1));
-            let shrink = if DECOUPLED { self.weight_decay } else { 0.0 };
-            parameter.add_over_sqrt(
-                &mean,
-                &square,
-                -rate,
-                1.0 - self.lr * shrink,
-                self.eps * root,
-            )
+            let scalars = || {
+                let lr = Number::rate(Some(ctx), &self.lr);
+                let steps = Steps::new(ctx, done + 1, &self.lr, slot.index, own_steps);
+                let root = (1.0 - steps.power_of(second)).sqrt();
+                let rate = lr * root / (1.0 - steps.power_of(first));
+                let shrink = if DECOUPLED { self.weight_decay } else { 0.0 };
+                [-rate, 1.0 - lr * shrink, self.eps * root]
+            };
+            let in_one_pass = |scalars| {
+                weight.fused_adam_step(gradient, [&mean, &square], [first, second], scalars)
+            };
+            if SMALL_CODE || ctx.is_observed() || !Number::as_scalars(scalars(), in_one_pass)? {
+                mean.add_to(gradient, 1.0 - first, first)?;
+                square.add_product(gradient, gradient, 1.0 - second, second)?;
+                Number::as_scalars(scalars(), |[alpha, beta, eps]| {
+                    weight.add_over_sqrt(&mean, &square, alpha, beta, eps)
+                })?;
+            }
+            weight_copy.store(parameter)
         };
-        if pass.update(parameter, update)? {
+        if pass.update(name, parameter, update)? {
             return Ok(());
         }
         let count = self.own_steps.select(0, slot.index)?;
         match pass {
             Pass::Prepare => count.prepare_write(),
+            Pass::Commit if ctx.is_observed() => count.add_assign(-1),
             Pass::Commit => count.fill(own_steps.saturating_sub(1)),
         }
     }
@@ -176,6 +207,24 @@ impl<'c, const DECOUPLED: bool> AdamFamily<'c, DECOUPLED> {
             self.common_steps = 0;
         }
         Ok(())
+    }
+}
+
+impl<'c, const DECOUPLED: bool> Replayable<'c> for AdamFamily<'c, DECOUPLED> {
+    fn visit_settings(&mut self, visitor: &mut dyn FnMut(Settings<'_, 'c>) -> Result) -> Result {
+        let ((first, second), is_guarded) = (self.betas, self.guard.is_some());
+        visitor(Settings {
+            lr: &mut self.lr,
+            steps: Some((&mut self.common_steps, &self.own_steps)),
+            state: Some(&self.exp_avg),
+            fixed: [
+                self.weight_decay,
+                first,
+                second,
+                self.eps,
+                is_guarded.into(),
+            ],
+        })
     }
 }
 

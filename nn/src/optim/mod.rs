@@ -20,19 +20,27 @@
 
 mod adam;
 mod clip;
+mod guard;
 mod parameters;
+mod replayable;
 mod schedule;
 mod sgd;
 mod state;
+mod undo;
 
 use demitasse_core::{Result, error};
 
 use crate::Module;
 
 pub use adam::{Adam, AdamFamily, AdamW};
-pub use clip::{clip_grad_norm, clip_grad_value};
+pub use clip::{clip_grad_norm, clip_grad_value, grad_norm};
+pub use guard::{check_grad_finite, check_loss_finite};
+pub use replayable::Replayable;
+#[doc(hidden)]
+pub use replayable::Settings;
 pub use schedule::{CosineLr, ExponentialLr, Schedule, StepLr, WarmUp};
 pub use sgd::Sgd;
+pub use undo::restore_buffers_on_error;
 
 /// Updates a model's parameters from their gradients.
 ///
@@ -40,9 +48,9 @@ pub use sgd::Sgd;
 /// chosen with [`only`](Module::only).
 ///
 /// An optimiser that has state keeps it in flat tensors of the model's context, which take no
-/// memory before the first step. Its parameters must share one dtype and device. If some are frozen
-/// when it is made, it keeps nothing for them, and which ones are frozen may not change. If none
-/// are, any may be frozen and unfrozen later.
+/// memory before the first step. Its parameters must share one dtype and device, and the state of
+/// 16-bit ones is f32. If some are frozen when it is made, it keeps nothing for them, and which
+/// ones are frozen may not change. If none are, any may be frozen and unfrozen later.
 pub trait Optimizer<'c> {
     /// Updates every parameter that has a gradient or, on an error, none.
     ///
@@ -72,16 +80,4 @@ fn check_setting(name: &'static str, value: f64) -> Result {
     } else {
         Err(error!(Argument, "{} must be finite and not negative", name))
     }
-}
-
-/// By squaring, which is a fraction of the size of `libm::pow`.
-fn power(mut base: f64, mut exponent: usize) -> f64 {
-    let mut product = 1.0;
-    while exponent > 0 {
-        if exponent & 1 == 1 {
-            product *= base;
-        }
-        (base, exponent) = (base * base, exponent >> 1);
-    }
-    product
 }

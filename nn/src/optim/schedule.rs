@@ -2,7 +2,7 @@
 
 use core::f64::consts::PI;
 
-use super::power;
+use demitasse_core::capture::power;
 
 /// Gives the learning rate of each step, or of each epoch if that is what you count.
 ///

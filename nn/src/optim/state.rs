@@ -3,6 +3,7 @@
 use demitasse_core::{DType, Result, Tensor, error};
 
 use super::parameters::Parameters;
+use crate::module::write_through;
 use crate::{Module, Name, Visitor, VisitorMut};
 
 /// Where a parameter's state lies.
@@ -22,6 +23,39 @@ impl Slot {
     }
 }
 
+/// Memory for a working copy of one parameter or gradient at a time, in the dtype of the state.
+pub(super) struct Scratch<'c>(Option<Tensor<'c>>);
+
+impl<'c> Scratch<'c> {
+    /// The place for the copy. Like every view, it is made in each pass of a step.
+    pub fn copy_for(&self, parameter: &Tensor<'c>) -> Result<WorkingCopy<'c>> {
+        let view = |flat| Slot::default().view(flat, parameter);
+        self.0.as_ref().map(view).transpose().map(WorkingCopy)
+    }
+}
+
+/// Stands in for a tensor during an update. Without scratch, the tensor itself is used.
+pub(super) struct WorkingCopy<'c>(Option<Tensor<'c>>);
+
+impl<'c> WorkingCopy<'c> {
+    /// Gives the tensor to compute with.
+    pub fn load<'a>(&'a self, original: &'a Tensor<'c>) -> Result<&'a Tensor<'c>> {
+        match &self.0 {
+            Some(copy) if original.dtype().is_half() => copy.assign_cast(original).map(|()| copy),
+            Some(copy) => copy.assign(original).map(|()| copy),
+            None => Ok(original),
+        }
+    }
+
+    /// Rounds the copy of a 16-bit tensor back into it.
+    pub fn store(&self, original: &Tensor<'c>) -> Result {
+        match &self.0 {
+            Some(copy) if original.dtype().is_half() => original.assign_cast(copy),
+            _ => Ok(()),
+        }
+    }
+}
+
 type SlotVisitor<'v, 'c> = dyn FnMut(&Name<'_>, &Tensor<'c>, Slot) -> Result + 'v;
 
 /// Which parameters have state, in a few words.
@@ -29,11 +63,13 @@ type SlotVisitor<'v, 'c> = dyn FnMut(&Name<'_>, &Tensor<'c>, Slot) -> Result + '
 pub(super) struct Layout {
     /// If not, frozen parameters have no slots.
     covers_frozen: bool,
+    /// The parameters'. That of the state is its wide one.
+    dtype: DType,
     end: Slot,
     /// The most elements in one parameter.
     largest: usize,
     /// A hash of the places and dims of those that have.
-    fingerprint: u64,
+    fingerprint: u32,
 }
 
 impl Layout {
@@ -53,10 +89,15 @@ impl Layout {
                 "no parameter requires a gradient: use unfreeze"
             ));
         };
-        let layout = Self::measure(model, !any_frozen, &mut |_, parameter, _| {
-            check_alike(parameter, &first)
+        let (ctx, dtype) = (first.context(), first.dtype());
+        let layout = Self::measure(model, !any_frozen, dtype, &mut |_, parameter, _| {
+            check_alike(parameter, dtype, &first)
         })?;
-        Ok((layout, first.new_zeros([layout.end.offset])?))
+        let zeros = || ctx.zeros([layout.end.offset]);
+        Ok((
+            layout,
+            ctx.with_defaults((dtype.wide(), first.device()), zeros)?,
+        ))
     }
 
     /// Lazy zeros with a count for each slot.
@@ -65,16 +106,28 @@ impl Layout {
         ctx.with_defaults((DType::I32, flat.device()), || ctx.zeros([self.end.index]))
     }
 
-    /// Lazy zeros that are long enough for any one parameter, in the default slot.
-    pub fn new_scratch<'c>(&self, flat: &Tensor<'c>) -> Result<Tensor<'c>> {
-        flat.new_zeros([self.largest])
+    /// Whether the parameters are narrower than their state.
+    pub fn is_half(&self) -> bool {
+        self.dtype.is_half()
+    }
+
+    /// If it is needed, writable memory like `flat` that is long enough for any one parameter.
+    pub fn new_scratch<'c>(&self, flat: &Tensor<'c>, is_needed: bool) -> Result<Scratch<'c>> {
+        let scratch = is_needed
+            .then(|| flat.new_zeros([self.largest]))
+            .transpose()?;
+        scratch.iter().try_for_each(Tensor::prepare_write)?;
+        Ok(Scratch(scratch))
     }
 
     /// Checks that `model` is like the one that this layout and `flat` were made for.
     pub fn check<'c>(&self, model: &Parameters<'_, 'c>, flat: &Tensor<'c>) -> Result {
-        let found = Self::measure(model, self.covers_frozen, &mut |_, parameter, _| {
-            check_alike(parameter, flat)
-        })?;
+        let found = Self::measure(
+            model,
+            self.covers_frozen,
+            self.dtype,
+            &mut |_, parameter, _| check_alike(parameter, self.dtype, flat),
+        )?;
         if found == *self {
             return Ok(());
         }
@@ -95,12 +148,13 @@ impl Layout {
         model: &Parameters<'_, 'c>,
         visitor: &mut SlotVisitor<'_, 'c>,
     ) -> Result {
-        Self::measure(model, self.covers_frozen, visitor).map(drop)
+        Self::measure(model, self.covers_frozen, self.dtype, visitor).map(drop)
     }
 
     fn measure<'c>(
         model: &Parameters<'_, 'c>,
         covers_frozen: bool,
+        dtype: DType,
         visitor: &mut SlotVisitor<'_, 'c>,
     ) -> Result<Self> {
         let (mut end, mut place, mut fingerprint) = (Slot::default(), 0, 0u64);
@@ -122,24 +176,25 @@ impl Layout {
         })?;
         Ok(Self {
             covers_frozen,
+            dtype,
             end,
             largest,
-            fingerprint,
+            fingerprint: (fingerprint ^ fingerprint >> 32) as u32,
         })
     }
 }
 
-fn check_alike<'c>(parameter: &Tensor<'c>, model: &Tensor<'c>) -> Result {
+fn check_alike<'c>(parameter: &Tensor<'c>, dtype: DType, model: &Tensor<'c>) -> Result {
     if !core::ptr::eq(parameter.context(), model.context()) {
         Err(error!(
             ForeignContext,
             "parameters in two contexts need an optimiser for each"
         ))
-    } else if parameter.dtype() != model.dtype() {
+    } else if parameter.dtype() != dtype {
         Err(error!(
             DType,
             "parameters of {} and {} need an optimiser for each",
-            model.dtype(),
+            dtype,
             parameter.dtype()
         ))
     } else if parameter.device() != model.device() {
@@ -178,18 +233,7 @@ impl<'c, M: Module<'c> + ?Sized, const N: usize> Module<'c> for State<'_, 'c, M,
     }
 
     fn walk_mut(&mut self, root: &Name<'_>, visitor: &mut VisitorMut<'_, 'c>) -> Result {
-        self.walk(root, &mut |name, view| {
-            let mut offered = view.clone();
-            visitor(name, &mut offered)?;
-            if offered.same_base(view) && offered.pattern() == view.pattern() {
-                return Ok(());
-            }
-            if offered.dims() != view.dims() {
-                let error = error!(Shape, "{} for a state of {}", offered.dims(), view.dims());
-                return Err(error.during(&"visit_mut"));
-            }
-            view.context().no_grad(|| view.assign(&offered))
-        })
+        self.walk(root, &mut |name, view| write_through(name, view, visitor))
     }
 
     fn set_training(&self, _: bool) {}
