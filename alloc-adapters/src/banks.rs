@@ -97,6 +97,10 @@ unsafe impl<A: Bank, B: Storage> Storage for Banks<A, B> {
     fn address_space(&self) -> AddressSpace {
         self.first.address_space()
     }
+
+    fn follows_v1_plan(&self) -> bool {
+        self.first.follows_v1_plan() || self.second.follows_v1_plan()
+    }
 }
 
 // SAFETY: every block is held by one of the two.

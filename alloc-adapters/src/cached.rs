@@ -189,6 +189,9 @@ impl<S: Storage> CachedHeap<S> {
         let mut cache = self.cache.borrow_mut();
         cache.flush(&self.source);
         cache.peak_live = cache.held;
+        if cache.held == 0 {
+            cache.bins = Vec::new();
+        }
     }
 
     #[cold]
@@ -257,6 +260,10 @@ unsafe impl<S: Storage> Storage for CachedHeap<S> {
 
     fn address_space(&self) -> AddressSpace {
         self.source.address_space()
+    }
+
+    fn follows_v1_plan(&self) -> bool {
+        self.source.follows_v1_plan()
     }
 }
 

@@ -121,4 +121,8 @@ unsafe impl<S: Storage> Storage for Guarded<S> {
     fn address_space(&self) -> AddressSpace {
         self.inner.address_space()
     }
+
+    fn follows_v1_plan(&self) -> bool {
+        self.inner.follows_v1_plan()
+    }
 }

@@ -44,6 +44,9 @@ pub use heap::FromGlobalAlloc;
 pub use heap::Heap;
 pub use meter::Meter;
 pub use plan::{DryRun, Plan, Planned, Planner};
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use plan::{Lifetime, pack_lifetimes};
 #[cfg(target_has_atomic = "8")]
 pub use shared::Spin;
 pub use shared::{CriticalSection, Lock, Shared};

@@ -160,6 +160,10 @@ unsafe impl<S: Storage> Storage for Meter<S> {
     fn address_space(&self) -> AddressSpace {
         self.inner.address_space()
     }
+
+    fn follows_v1_plan(&self) -> bool {
+        self.inner.follows_v1_plan()
+    }
 }
 
 // SAFETY: the blocks are the inner storage's.

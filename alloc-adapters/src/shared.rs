@@ -128,6 +128,10 @@ unsafe impl<S: Storage, L: Lock> Storage for Shared<S, L> {
     fn address_space(&self) -> AddressSpace {
         self.with(S::address_space)
     }
+
+    fn follows_v1_plan(&self) -> bool {
+        self.with(S::follows_v1_plan)
+    }
 }
 
 // SAFETY: the blocks are the inner storage's.

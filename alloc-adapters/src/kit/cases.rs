@@ -1,6 +1,6 @@
 //! The operations that [`check_device`](super::check_device) tries.
 
-use demitasse_core::{ConvOptions, DType, Result, Tensor};
+use demitasse_core::{ConvOptions, DType, Padding, PoolOptions, Result, Tensor};
 
 pub(super) const MOST_INPUTS: usize = 3;
 
@@ -141,6 +141,12 @@ cases! {
         |x, w| x.conv2d(w, None, ConvOptions::new().stride(2).groups(2));
     Other "max_pool2d" [IMAGES] |x| x.max_pool2d(2, 2);
     Other "avg_pool2d" [IMAGES] |x| x.avg_pool2d(3, 2);
+    Other "conv2d, uneven padding" [IMAGES, Values(&[3, 4, 2, 3])]
+        |x, w| x.conv2d(w, None, ConvOptions::new().stride(2).pad(Padding::sides([0, 2], 1)));
+    Other "max_pool2d, padded" [IMAGES]
+        |x| x.max_pool2d_with(PoolOptions::new(3).stride(2).dilation([1, 2]).padding(1));
+    Other "avg_pool2d, padded" [IMAGES]
+        |x| x.avg_pool2d_with(PoolOptions::new(3).padding(1).ceil_mode(true));
 
     Other "index_select" [MATRIX, Indexes(&[7], 5)] |x, index| x.index_select(0, index);
     Other "gather" [MATRIX, Indexes(&[5, 9], 37)] |x, index| x.gather(1, index);

@@ -47,6 +47,10 @@ unsafe impl Device for DryRun<'_> {
         Ok(Outcome::Done)
     }
 
+    fn fuses(&self, name: &str) -> bool {
+        self.device.fuses(name)
+    }
+
     fn address_space(&self) -> AddressSpace {
         AddressSpace::Nowhere
     }

@@ -1,59 +1,56 @@
-//! A plan as bytes, and the proof that it never gives the same byte to two blocks.
+//! A plan as bytes. `docs/memory.md` describes them.
+//!
+//! An event is known by its position: the number of words of events before it.
 
 #![forbid(unsafe_code)]
 
 use core::fmt;
 
-use demitasse_core::error::{Message, Value};
-use demitasse_core::{Error, ErrorKind, Result};
+use demitasse_core::Result;
+
+use super::check::check;
+use super::index::Index;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"DMPL");
-const VERSION: u32 = 1;
 
-/// Two little-endian 32-bit words. The header is four of these, and an event is one.
-pub(super) type Pair = [u8; 8];
-pub(super) const HEADER_PAIRS: usize = 4;
-
-const fn split(pair: Pair) -> (u32, u32) {
-    let both = u64::from_le_bytes(pair);
-    (both as u32, (both >> 32) as u32)
-}
-
-const fn join(low: u32, high: u32) -> Pair {
-    (low as u64 | (high as u64) << 32).to_le_bytes()
-}
+/// A little-endian `u32`.
+pub(super) type Word = [u8; 4];
+pub(super) const HEADER_WORDS: usize = 8;
 
 /// As `error!`, in a `const fn`.
 macro_rules! invalid {
-    ($text:literal $(, $value:expr)*) => {
+    ($text:literal $(, $value:expr)*) => {{
+        use demitasse_core::{Error, ErrorKind, error};
         Err(Error::new(
-            &const { Message::new(ErrorKind::Format, $text) },
-            &[$(Value::Unsigned($value as usize)),*],
+            &const { error::Message::new(ErrorKind::Format, $text) },
+            &[$(error::Value::Unsigned($value as usize)),*],
         )
         .during(&"Plan::new"))
-    };
+    }};
+}
+pub(super) use invalid;
+
+#[derive(Clone, Copy)]
+pub(super) enum Version {
+    /// Every event takes two words, and the plan counts events and not words.
+    Plain = 1,
+    /// A release takes one word, and an [`Index`] follows the events.
+    Indexed = 2,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Event {
-    /// A block at a fixed place. Its size is not 0, and the event's number names it.
+    /// A block at a fixed place. Its size is not 0, and the event's position names it.
     Allocate { offset: u32, size: u32 },
     /// The named block must be gone before any later event.
     Release { block: u32 },
 }
 
-impl Event {
-    pub(super) const fn to_pair(self) -> Pair {
-        match self {
-            Self::Allocate { offset, size } => join(offset, size),
-            Self::Release { block } => join(block, 0),
-        }
-    }
-}
-
 #[derive(Clone, Copy)]
 pub(super) struct Header {
-    pub(super) events: u32,
+    pub(super) version: Version,
+    /// How many words the events take.
+    pub(super) words: u32,
     /// The event that follows the last one. Those before it are the set-up and the first steps.
     pub(super) cycle_start: u32,
     /// Offsets count from an address with this alignment.
@@ -65,18 +62,64 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub(super) const fn to_pairs(self) -> [Pair; HEADER_PAIRS] {
-        [
-            join(MAGIC, VERSION),
-            join(self.events, self.cycle_start),
-            join(self.align, self.extent),
-            join(self.tables_on_32_bits, self.tables_on_host),
-        ]
+    const fn read(words: &[Word; HEADER_WORDS]) -> Result<Self> {
+        const fn at(words: &[Word; HEADER_WORDS], place: usize) -> u32 {
+            u32::from_le_bytes(words[place])
+        }
+        let (version, unit) = match (at(words, 0), at(words, 1)) {
+            (MAGIC, 1) => (Version::Plain, 2),
+            (MAGIC, 2) => (Version::Indexed, 1),
+            (MAGIC, other) => {
+                return invalid!("the format is version {}, not 1 or 2: plan again", other);
+            }
+            _ => return invalid!("the bytes are not a plan"),
+        };
+        let header = Self {
+            version,
+            words: at(words, 2).saturating_mul(unit),
+            cycle_start: at(words, 3).saturating_mul(unit),
+            align: at(words, 4),
+            extent: at(words, 5),
+            tables_on_32_bits: at(words, 6),
+            tables_on_host: at(words, 7),
+        };
+        // No offset or size may look like a release.
+        let is_ambiguous = matches!(version, Version::Indexed) && header.extent > !header.words;
+        if header.words == u32::MAX
+            || header.cycle_start > header.words
+            || is_ambiguous
+            || !header.align.is_power_of_two()
+            || header.arena_bytes() > isize::MAX as u64
+        {
+            return invalid!("the header is damaged, or the arena is too large for this target");
+        }
+        Ok(header)
     }
 
-    /// Room to align the blocks, the blocks, and a bit for each event.
+    /// For the version that the planner writes.
+    pub(super) fn to_words(self) -> [Word; HEADER_WORDS] {
+        [
+            MAGIC,
+            self.version as u32,
+            self.words,
+            self.cycle_start,
+            self.align,
+            self.extent,
+            self.tables_on_32_bits,
+            self.tables_on_host,
+        ]
+        .map(u32::to_le_bytes)
+    }
+
+    /// The bytes for a bit that says whether a block is live, for every two words: an allocation
+    /// takes as many.
+    pub(super) const fn bit_bytes(self) -> u32 {
+        self.words.div_ceil(16)
+    }
+
+    /// Room to align the blocks, the blocks, and their bits.
     const fn arena_bytes(self) -> u64 {
-        self.align as u64 - 1 + self.extent as u64 + self.events.div_ceil(8) as u64
+        self.align as u64 - 1 + self.extent as u64 + self.bit_bytes() as u64
     }
 }
 
@@ -104,92 +147,51 @@ impl Header {
 #[derive(Clone, Copy)]
 pub struct Plan<'a> {
     bytes: &'a [u8],
-    events: &'a [Pair],
+    events: &'a [Word],
     header: Header,
 }
 
 impl<'a> Plan<'a> {
     /// Loads what [`as_bytes`](Self::as_bytes) gave. Any bytes are safe: it fails unless every block
-    /// lies in the arena and no two that can be live together overlap. The time this takes grows as
-    /// the number of blocks times their mean lifetime.
+    /// lies in the arena and no two that can be live together overlap. For `n` blocks the time this
+    /// takes grows as `n log n`. For a plan of version 1 it grows as `n` times their mean lifetime.
     pub const fn new(bytes: &'a [u8]) -> Result<Self> {
-        let ([signature, counts, arena, tables, events @ ..], rest) = bytes.as_chunks() else {
+        let Some((header, rest)) = bytes.as_chunks().0.split_first_chunk() else {
             return invalid!("{} bytes are too few for a plan", bytes.len());
         };
-        match split(*signature) {
-            (MAGIC, VERSION) => {}
-            (MAGIC, version) => {
-                return invalid!(
-                    "the format is version {}, not {}: plan again",
-                    version,
-                    VERSION
-                );
-            }
-            _ => return invalid!("the bytes are not a plan"),
-        }
-        let ((count, cycle_start), (align, extent)) = (split(*counts), split(*arena));
-        let (tables_on_32_bits, tables_on_host) = split(*tables);
-        let header = Header {
-            events: count,
-            cycle_start,
-            align,
-            extent,
-            tables_on_32_bits,
-            tables_on_host,
+        let header = match Header::read(header) {
+            Ok(header) => header,
+            Err(error) => return Err(error),
         };
-        if events.len() != count as usize || !rest.is_empty() {
-            return invalid!("{} bytes do not hold exactly {} events", bytes.len(), count);
-        }
-        if cycle_start > count
-            || !align.is_power_of_two()
-            || header.arena_bytes() > isize::MAX as u64
-        {
-            return invalid!("the header is damaged, or the arena is too large for this target");
-        }
-        Self {
+        let events = match rest.split_at_checked(header.words as usize) {
+            Some((events, _)) => events,
+            None => rest,
+        };
+        let plan = Self {
             bytes,
             events,
             header,
+        };
+        let is_whole = events.len() == header.words as usize;
+        match header.version {
+            Version::Plain if !is_whole || !plan.index_bytes().is_empty() => invalid!(
+                "{} bytes do not hold exactly {} events",
+                bytes.len(),
+                header.words / 2
+            ),
+            Version::Indexed if !is_whole => invalid!(
+                "{} bytes do not hold {} words of events",
+                bytes.len(),
+                header.words
+            ),
+            _ => match check(&plan, &mut Index::of(&plan)) {
+                Ok(()) => Ok(plan),
+                Err(error) => Err(error),
+            },
         }
-        .checked()
     }
 
-    const fn checked(self) -> Result<Self> {
-        let (mut number, mut cycle_allocates) = (0, false);
-        while let Some(event) = self.event(number) {
-            match event {
-                Event::Allocate { offset, size } => {
-                    if size > self.header.extent || offset > self.header.extent - size {
-                        return invalid!("block {} lies outside the arena", number);
-                    }
-                    if let Some(other) = self.first_clash(number, self.after(number)) {
-                        return invalid!(
-                            "blocks {} and {} overlap while both are live",
-                            number,
-                            other
-                        );
-                    }
-                    cycle_allocates |= number >= self.header.cycle_start;
-                }
-                Event::Release { block } => {
-                    if !matches!(self.event(block), Some(Event::Allocate { .. })) {
-                        return invalid!(
-                            "event {} releases {}, which is not a block",
-                            number,
-                            block
-                        );
-                    }
-                }
-            }
-            number += 1;
-        }
-        if self.header.cycle_start < self.header.events && !cycle_allocates {
-            return invalid!("the repeating part allocates nothing");
-        }
-        Ok(self)
-    }
-
-    /// The plan's bytes, to store: 32, and 8 for each allocation or release.
+    /// The plan's bytes, to store: 32, and at most 16 for each block.
     pub const fn as_bytes(&self) -> &'a [u8] {
         self.bytes
     }
@@ -219,24 +221,68 @@ impl<'a> Plan<'a> {
         &self.header
     }
 
-    #[inline]
-    pub(super) const fn event(&self, number: u32) -> Option<Event> {
-        if number as usize >= self.events.len() {
+    /// All that follows the events.
+    pub(super) const fn index_bytes(&self) -> &'a [u8] {
+        match self
+            .bytes
+            .split_at_checked(4 * (HEADER_WORDS + self.events.len()))
+        {
+            Some((_, index)) => index,
+            None => &[],
+        }
+    }
+
+    /// The compiler limits the calls that a constant may make, and checking a plan is mostly this. So
+    /// it calls no function to decode a word.
+    pub(super) const fn event(&self, position: u32) -> Option<Event> {
+        macro_rules! word {
+            ($place:expr) => {{
+                let [a, b, c, d] = self.events[$place];
+                a as u32 | (b as u32) << 8 | (c as u32) << 16 | (d as u32) << 24
+            }};
+        }
+        let (place, len) = (position as usize, self.events.len());
+        if place >= len {
             return None;
         }
-        Some(match split(self.events[number as usize]) {
-            (block, 0) => Event::Release { block },
-            (offset, size) => Event::Allocate { offset, size },
+        let (version, first) = (self.header.version, word!(place));
+        if matches!(version, Version::Indexed) && !first < self.header.words {
+            return Some(Event::Release { block: !first });
+        }
+        if place + 1 >= len {
+            return None;
+        }
+        Some(match (version, word!(place + 1)) {
+            (Version::Plain, 0) if first > u32::MAX / 2 => Event::Release { block: u32::MAX },
+            (Version::Plain, 0) => Event::Release { block: 2 * first },
+            (_, size) => Event::Allocate {
+                offset: first,
+                size,
+            },
         })
     }
 
-    /// The number of the event that follows an existing one.
+    pub(super) const fn words_of(&self, event: Event) -> u32 {
+        match (self.header.version, event) {
+            (Version::Indexed, Event::Release { .. }) => 1,
+            _ => 2,
+        }
+    }
+
+    /// The number by which the plan's own bytes know the event at a position.
+    pub(super) const fn name_of(&self, position: u32) -> u32 {
+        match self.header.version {
+            Version::Plain => position / 2,
+            Version::Indexed => position,
+        }
+    }
+
+    /// The position of the event that follows `event`, which is at `position`.
     #[inline]
-    pub(super) const fn after(&self, number: u32) -> u32 {
-        if number + 1 < self.header.events {
-            number + 1
-        } else {
-            self.header.cycle_start
+    pub(super) const fn after(&self, position: u32, event: Event) -> u32 {
+        match position + self.words_of(event) {
+            next if next < self.header.words => next,
+            _ => self.header.cycle_start,
         }
     }
 
@@ -251,7 +297,7 @@ impl<'a> Plan<'a> {
             return None;
         };
         // After this many events, every one that can be reached has been seen.
-        let mut left = self.header.events;
+        let mut left = self.name_of(self.header.words);
         while left > 0 {
             match self.event(from) {
                 None => break,
@@ -265,7 +311,7 @@ impl<'a> Plan<'a> {
                 {
                     return Some(from);
                 }
-                Some(_) => (from, left) = (self.after(from), left - 1),
+                Some(event) => (from, left) = (self.after(from, event), left - 1),
             }
         }
         None
@@ -278,7 +324,7 @@ impl fmt::Debug for Plan<'_> {
             .field("arena_bytes", &self.arena_bytes())
             .field("table_bytes", &self.table_bytes())
             .field("table_bytes_on_32_bits", &self.table_bytes_on_32_bits())
-            .field("events", &self.header.events)
+            .field("bytes", &self.bytes.len())
             .finish()
     }
 }

@@ -30,3 +30,13 @@ fn a_plan_of_version_0_1_serves_its_program() {
     let mut step = program(&planned);
     (0..100).for_each(|_| step());
 }
+
+#[test]
+fn a_plan_of_version_0_2_serves_its_program() {
+    let plan = Plan::new(include_bytes!("../released/step-0.2.plan")).unwrap();
+    assert_eq!(plan.as_bytes()[..8], *b"DMPL\x02\0\0\0");
+    let mut bytes = vec![0; plan.arena_bytes()];
+    let planned = Planned::new(plan, &mut bytes).unwrap();
+    let mut step = program(&planned);
+    (0..100).for_each(|_| step());
+}
