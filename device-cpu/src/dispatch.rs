@@ -1,52 +1,61 @@
 //! From a task's kind and dtype to the kernel that runs it.
 
 use demitasse_core::DType;
-use demitasse_core::device::{Kind, Lane, Map, Operand, Task};
+use demitasse_core::device::{Contraction, Kind, Lane, Map, Operand, StageOffer, Task};
 
 use crate::Cpu;
+use crate::driver::Driver;
 use crate::elementwise::loops;
-use crate::engine::Engine;
-use crate::leaf::{Fold, LIGHT, Leaves, Tables, TaskLeaf};
+use crate::integer::Integers;
 use crate::matrix::Matrix;
-use crate::nest::{Loop, Nest, Places};
+use crate::microkernel::{KernelSet, MEMORY_BOUND_COST, ReduceOp};
+use crate::nest::{Loop, Places};
 use crate::product::Product;
 use crate::reduce::{Finish, Reduction};
 use crate::vector::Float;
 
-/// The most elements of a task that is short: it neither wakes threads nor gains by prefetching.
+/// The most elements of a *short* task, which gains nothing from threads or from prefetching.
 const SHORT: usize = 4096;
+
+/// The most elements for which a portable map is done before operands could be staged.
+const TINY: usize = 256;
+
+/// The composites that have a kernel here, with their gradients.
+pub(crate) const FUSED: &[&str] = &[
+    "adam",
+    "elu",
+    "gelu_tanh",
+    "hardsigmoid",
+    "hardswish",
+    "logaddexp",
+    "normalize",
+    "relu6",
+    "scatter",
+    "smooth_l1_loss",
+];
 
 /// Runs a task, or gives `None` to decline it.
 #[inline]
-pub(crate) fn run(cpu: &Cpu, tables: &Tables, task: &Task<'_>) -> Option<()> {
+pub(crate) fn run(cpu: &Cpu, kernel_set: &KernelSet, task: &Task<'_>) -> Option<()> {
     let short = match task.output().dtype() {
-        DType::F32 => elementwise(&tables.single, task).map(|leaf| leaf.short),
-        DType::F64 => elementwise(&tables.double, task).map(|leaf| leaf.short),
+        DType::F32 => kernel_set
+            .single
+            .elementwise(task)
+            .map(|kernel| kernel.short),
+        DType::F64 => kernel_set
+            .double
+            .elementwise(task)
+            .map(|kernel| kernel.short),
         _ => None,
     };
     if let Some(short) = short
         && let Some(len) = short_len(task)
     {
-        // SAFETY: the leaf is the task's, and each operand is a run of that length.
+        // SAFETY: the micro-kernel is the task's, and each operand is a run of that length.
         unsafe { short(task, len) };
         return Some(());
     }
-    run_any(cpu, tables, task)
-}
-
-/// The leaf that computes a task on floats, if its inputs broadcast to its output.
-#[inline]
-fn elementwise<'a, T>(leaves: &'a Leaves<T>, task: &Task<'_>) -> Option<&'a TaskLeaf<T>> {
-    let scaled = |factors: usize| {
-        &leaves.blend.scaled[factors - 1][usize::from(task.inputs().len() > factors)]
-    };
-    match task.kind() {
-        Kind::Map(map) => leaves.maps.get(map),
-        Kind::Fill | Kind::Copy => Some(&leaves.blend.copy),
-        Kind::AddTo => Some(scaled(1)),
-        Kind::AddProduct => Some(scaled(2)),
-        _ => None,
-    }
+    run_any(cpu, kernel_set, task, None, None)
 }
 
 /// The elements of a short task whose operands are contiguous and of the same dims.
@@ -73,53 +82,97 @@ fn short_len(task: &Task<'_>) -> Option<usize> {
 }
 
 #[inline(never)]
-fn run_any(cpu: &Cpu, tables: &Tables, task: &Task<'_>) -> Option<()> {
+pub(crate) fn run_any(
+    cpu: &Cpu,
+    kernel_set: &KernelSet,
+    task: &Task<'_>,
+    packed: Option<*const u8>,
+    stages: Option<StageOffer<'_>>,
+) -> Option<()> {
     let dtype = match task.kind() {
+        Kind::Quantized(_) | Kind::Levels(_) => return Integers::of(cpu, task, packed)?.run(),
         Kind::Lane(Lane::ArgMax | Lane::ArgMin) => task.inputs()[0].dtype(),
         Kind::Map(Map::Eq | Map::Ne | Map::Lt | Map::Le | Map::Gt | Map::Ge) => {
             task.inputs()[0].dtype()
         }
+        Kind::Map(Map::Cast) if !task.output().dtype().is_float() => task.inputs()[0].dtype(),
         _ => task.output().dtype(),
     };
     // Eight-byte integers are copied as the bits of doubles, and everything else as singles.
     match dtype.size() {
-        8 => Engine {
+        8 => Driver {
             cpu,
-            leaves: &tables.double,
+            kernels: &kernel_set.double,
             task,
+            packed,
+            stages,
         }
         .run(dtype),
-        _ => Engine {
+        _ => Driver {
             cpu,
-            leaves: &tables.single,
+            kernels: &kernel_set.single,
             task,
+            packed,
+            stages,
         }
         .run(dtype),
     }
 }
 
-impl<T: Float> Engine<'_, T> {
+impl<T: Float> Driver<'_, T> {
     #[inline]
     fn run(&self, dtype: DType) -> Option<()> {
-        let gives_bools = self.task.output().dtype() == DType::Bool;
+        self.run_on_vectors(dtype).or_else(|| self.share_portable())
+    }
+
+    /// `dtype` is the one that the task computes with.
+    #[inline]
+    fn run_on_vectors(&self, dtype: DType) -> Option<()> {
+        let output = self.task.output();
+        let is_tiny = || output.pattern().numel() <= TINY;
         match self.task.kind() {
             Kind::Copy => self.copy(),
             Kind::Index(index) => self.index(index),
+            Kind::Map(map) if dtype == T::INTEGER_DTYPE && !is_tiny() => {
+                self.map_integers((self.kernels.on_integers)(map)?)
+            }
             _ if !dtype.is_float() => None,
             Kind::AddTo => self.contract(1),
             Kind::AddProduct | Kind::MatMul => self.contract(2),
-            Kind::Map(Map::Cast) => match [self.task.inputs()[0].dtype(), dtype] {
+            Kind::Map(Map::Cast) => match [self.task.inputs()[0].dtype(), output.dtype()] {
+                [from, to] if !to.is_float() => {
+                    match from == T::DTYPE && to != DType::I64 && !is_tiny() {
+                        true => self.copy(),
+                        false => None,
+                    }
+                }
                 [DType::F32, _] | [_, DType::F32] => self.copy(),
                 [from, DType::F64] if !from.is_float() => self.copy(),
                 _ => None,
             },
-            Kind::Lane(lane) => self.lane(lane),
-            Kind::Window(window) => self.window(window),
-            // The portable kernels are quicker to start.
-            Kind::Map(_) if gives_bools && short_len(self.task).is_some() => None,
-            Kind::Map(map) if gives_bools => self.map((self.leaves.comparison)(map)?, LIGHT),
-            _ => elementwise(self.leaves, self.task)
-                .and_then(|leaf| self.map(leaf.matrix, leaf.cost)),
+            Kind::Lane(lane) => self.rowwise(lane),
+            Kind::Window(window) | Kind::PaddedWindow(window) => self.window(window),
+            Kind::Custom if self.task.name() == crate::attention::NAME => self.attention(),
+            Kind::NarrowWeight(window) => self.narrow_weight(window),
+            Kind::AdamStep => self.adam_step(),
+            Kind::Map(map @ (Map::Uniform | Map::Normal | Map::Dropout)) => self.random(map),
+            Kind::Map(map) if let Some(kernel) = (self.kernels.with_bools)(map) => {
+                match is_tiny() {
+                    true => None,
+                    false => self.map(kernel, MEMORY_BOUND_COST),
+                }
+            }
+            Kind::Map(map)
+                if dtype != T::DTYPE
+                    && self.task.inputs().len() == 2
+                    && let Some(direct) = (self.kernels.on_halves)(map) =>
+            {
+                self.map_halves(direct, self.kernels.maps.get(map)?.matrix)
+            }
+            _ => self
+                .kernels
+                .elementwise(self.task)
+                .and_then(|kernel| self.map(kernel.matrix, kernel.cost)),
         }
     }
 
@@ -136,12 +189,81 @@ impl<T: Float> Engine<'_, T> {
     fn contract(&self, factors: usize) -> Option<()> {
         let task = self.task;
         let reads_c = task.inputs().len() > factors;
-        let scaled = |factors: usize| &self.leaves.blend.scaled[factors - 1][usize::from(reads_c)];
+        let scaled = |factors| self.kernels.basic.scaled(factors, reads_c);
         let fits = |input: &Operand<'_>| task.output().pattern().dims_geq(input.pattern());
         if task.kind() != Kind::MatMul && task.inputs().iter().all(fits) {
             return self.map(scaled(factors).matrix, scaled(factors).cost);
         }
         let contraction = task.contraction()?;
+        if is_of_matrices(&contraction) {
+            return self.multiply(&contraction);
+        }
+        // A reduction is as fast only on dense rows that need no converting, but it alone can share
+        // a single result among threads.
+        let may_gain = (task.output().dtype() != T::DTYPE || contraction.depth.step.a > 1)
+            && task.output().pattern().numel() > 1;
+        let streamed = (factors == 2 && may_gain).then(|| self.multiply(&contraction));
+        (streamed.flatten()).or_else(|| self.sum(&contraction, factors))
+    }
+
+    /// Runs a product of two matrices, or tries one of a matrix and a vector.
+    #[inline]
+    fn multiply(&self, contraction: &Contraction) -> Option<()> {
+        let rest = self.sum_loops(contraction, 2, false);
+        let product = Product::new(self.kernels, &rest, matrix_loops(contraction));
+        // SAFETY: these are the task's own loops.
+        unsafe {
+            match is_of_matrices(contraction) {
+                true => product.run(self),
+                false => product.run_thin(self),
+            }
+        }
+    }
+
+    #[inline]
+    fn sum(&self, contraction: &Contraction, factors: usize) -> Option<()> {
+        let task = self.task;
+        let mut reduction = self.sum_loops(contraction, factors, true);
+        let scaled = self.kernels.basic.scaled(factors, reduction.finish.reads_c);
+        // SAFETY: these are the task's own loops.
+        unsafe {
+            match reduction.reduced.iterations() {
+                1 => self.map_nest(
+                    scaled.matrix,
+                    scaled.cost,
+                    self.scalars(),
+                    reduction.kept,
+                    reduction.places,
+                    task.inputs().len(),
+                ),
+                _ => self.reduce(&mut reduction),
+            }
+        }
+        Some(())
+    }
+
+    /// The other loops of a product of matrices that are no vectors, and its own three.
+    pub(crate) fn matrix_product(&self) -> Option<(Reduction<T>, [Loop; 3])> {
+        let contraction = self.task.contraction()?;
+        let loops = || {
+            (
+                self.sum_loops(&contraction, 2, false),
+                matrix_loops(&contraction),
+            )
+        };
+        is_of_matrices(&contraction).then(loops)
+    }
+
+    /// The loops of a sum, with or without those of its matrix product.
+    #[inline]
+    fn sum_loops(
+        &self,
+        contraction: &Contraction,
+        factors: usize,
+        with_matrix: bool,
+    ) -> Reduction<T> {
+        let task = self.task;
+        let reads_c = task.inputs().len() > factors;
         let starts = [
             Some(contraction.output::<u8>().cast_const()),
             Some(contraction.a()),
@@ -154,39 +276,31 @@ impl<T: Float> Engine<'_, T> {
             strides: [0, 0],
             dtype,
         };
-        let mut reduction = Reduction {
-            fold: if factors == 1 { Fold::Sum } else { Fold::Dot },
+        let [kept, reduced] = contraction.nests(with_matrix);
+        Reduction {
+            op: if factors == 1 {
+                ReduceOp::Sum
+            } else {
+                ReduceOp::Dot
+            },
             places: Places(starts.map(place)),
-            kept: Nest::of_contraction(contraction.batch()),
-            folded: Nest::of_contraction(contraction.sums()),
+            kept,
+            reduced,
             finish: Finish {
-                leaf: scaled(1).matrix,
+                kernel: self.kernels.basic.scaled(1, reads_c).matrix,
                 scalars: self.scalars(),
                 reads_c,
             },
-        };
-        let [rows, columns, depth] =
-            [&contraction.rows, &contraction.columns, &contraction.depth].map(Loop::from);
-        // SAFETY: these are the task's own loops.
-        unsafe {
-            if rows.len > 1 && columns.len > 1 && depth.len > 1 {
-                return Product::new(self.leaves, &reduction, [rows, columns, depth]).run(self);
-            }
-            reduction.kept.push(rows);
-            reduction.kept.push(columns);
-            reduction.folded.push(depth);
-            match reduction.folded.turns() {
-                1 => self.map_nest(
-                    scaled(factors).matrix,
-                    scaled(factors).cost,
-                    self.scalars(),
-                    reduction.kept,
-                    reduction.places,
-                    task.inputs().len(),
-                ),
-                _ => self.reduce(&mut reduction),
-            }
         }
-        Some(())
     }
+}
+
+#[inline]
+fn matrix_loops(contraction: &Contraction) -> [Loop; 3] {
+    [contraction.rows, contraction.columns, contraction.depth].map(Loop::from)
+}
+
+#[inline]
+fn is_of_matrices(contraction: &Contraction) -> bool {
+    matrix_loops(contraction).iter().all(|each| each.len > 1)
 }

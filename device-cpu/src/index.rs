@@ -3,16 +3,15 @@
 use std::mem::MaybeUninit;
 
 use demitasse_core::DType;
-use demitasse_core::device::{Index, Operand};
-use demitasse_core::pattern::{Joint, Pattern};
+use demitasse_core::device::{Index, Lookup};
 
-use crate::crew::Crew;
+use crate::driver::Driver;
 use crate::elementwise::{each_matrix, loops};
-use crate::engine::Engine;
-use crate::leaf::{LIGHT, Shape, prefetch};
 use crate::matrix::Matrix;
+use crate::microkernel::{MEMORY_BOUND_COST, Shape, prefetch};
 use crate::nest::{Nest, Places};
 use crate::vector::Float;
+use crate::workers::Workers;
 
 /// A type of indexes that is common enough for loops of its own.
 trait Place: Copy + Into<i64> {}
@@ -20,70 +19,53 @@ impl Place for i32 {}
 impl Place for i64 {}
 
 /// The loops over the values, the index and the table, as if every index was 0.
-struct Lookup {
+struct Pairs {
     nest: Nest,
     places: Places,
-    /// The table's stride on the indexed axis.
+    /// The table's dim and stride on the indexed axis.
+    dim: usize,
     stride: isize,
 }
 
-impl Lookup {
+impl Pairs {
     /// `None` if an index is out of range, which the portable kernel then names.
     ///
     /// # Safety
     ///
-    /// The operands are those of a task, and the index holds `I`.
-    unsafe fn new<I: Place>(
-        values: &Operand<'_>,
-        index: &Operand<'_>,
-        table: &Operand<'_>,
-        axis: usize,
-    ) -> Option<Self> {
-        let (mut dims, strides) = (
-            *table.pattern().padded_dims(),
-            table.pattern().padded_strides(),
-        );
-        let dim = std::mem::replace(dims.get_mut(axis)?, 1) as u64;
-        let indexes = Joint::new([index.pattern()]).ok()?;
-        for [first] in indexes.rows() {
-            let (row, [step]) = (
-                index.address::<I>().wrapping_add(first),
-                indexes.row_strides(),
-            );
-            // SAFETY: this is an element of the row.
-            let place = |at: isize| unsafe { *row.offset(at * step) }.into() as u64;
-            if (0..indexes.row_len() as isize).any(|at| place(at) >= dim) {
-                return None;
-            }
-        }
-        let first = Pattern::new(&dims, strides, table.pattern().offset()).ok()?;
-        let joint =
-            Joint::new([values.pattern(), index.pattern(), &first, &Pattern::SCALAR]).ok()?;
+    /// The lookup is of a task on host memory.
+    unsafe fn of(lookup: &Lookup<'_>) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { lookup.check_indexes() }.ok()?;
+        let joint = lookup.loops().ok()?;
+        let [values, index, table] = joint.offsets();
+        let others = [*lookup.index, *lookup.table];
         Some(Self {
             nest: Nest::of(&joint),
-            places: Places::new(values, &[*index, *table], joint.offsets()),
-            stride: strides[axis],
+            places: Places::new(lookup.values, &others, [values, index, table, 0]),
+            dim: lookup.dim,
+            stride: lookup.stride,
         })
     }
 
-    /// Pairs values with their partners in the table: by `rows` where neighbours share an index,
-    /// and otherwise as `elements` of type `E`.
+    /// Pairs values with their partners in the table: a row at a time by `rows` where neighbours share
+    /// an index, and otherwise as `elements` of type `E`.
     ///
     /// # Safety
     ///
-    /// Both may run on all of the crew's threads at once. The index holds `I`.
-    unsafe fn pair<I: Place, E>(
+    /// Both may run on all of the workers at once. The index holds `I`.
+    unsafe fn visit<I: Place, E>(
         &self,
-        crew: Crew<'_>,
+        workers: Workers<'_>,
         rows: &dyn Fn(Matrix, Matrix, Shape),
         elements: impl Fn(*mut E, *mut E),
     ) {
-        /// The least values that repay a call of a leaf.
+        /// The fewest values that are worth a call of a micro-kernel.
         const ROW: usize = 16;
         /// The most bytes of the next partners that are prefetched.
         const AHEAD: usize = 1024;
-        let stride = self.stride;
         let visit = |&[values, index, table, _]: &[Matrix; 4], shape: Shape| {
+            // As locals, these are not loaded again after every store.
+            let Self { dim, stride, .. } = *self;
             for row in 0..shape.rows {
                 let [values, index, table] = [values, index, table].map(|each| each.at(row, 0));
                 let distance = |at: isize| {
@@ -105,57 +87,93 @@ impl Lookup {
                     );
                     continue;
                 }
+                let [values_step, index_step, table_step] =
+                    [values, index, table].map(|it| it.strides[1]);
+                let (values, table_row) = (values.start.cast::<E>(), table.start.cast::<E>());
+                if [values_step, index_step, table_step, stride] == [1, 1, 0, 1] {
+                    // Each row of values has its own row of the table, which the processor could not
+                    // prefetch in the order of the indexes.
+                    let bytes = dim.min(shape.columns) * size_of::<E>();
+                    prefetch(table.at(1, 0).start, bytes.min(4 * AHEAD), 0);
+                    for at in 0..shape.columns {
+                        // SAFETY: this is an element of the index's row.
+                        let place: i64 = unsafe { *index.start.cast::<I>().add(at) }.into();
+                        elements(
+                            values.wrapping_add(at),
+                            table_row.wrapping_offset(place as isize),
+                        );
+                    }
+                    continue;
+                }
                 for at in 0..shape.columns as isize {
                     elements(
-                        values
-                            .start
-                            .cast::<E>()
-                            .wrapping_offset(at * values.strides[1]),
-                        table
-                            .start
-                            .cast::<E>()
-                            .wrapping_offset(at * table.strides[1] + distance(at)),
+                        values.wrapping_offset(at * values_step),
+                        table_row.wrapping_offset(at * table_step + distance(at)),
                     );
                 }
             }
         };
         // SAFETY: the caller's promise.
-        unsafe { each_matrix(crew, self.nest, self.places, &visit) }
+        unsafe { each_matrix(workers, self.nest, self.places, &visit) }
     }
 }
 
-impl<T: Float> Engine<'_, T> {
+impl<T: Float> Driver<'_, T> {
     #[inline(never)]
     pub(crate) fn index(&self, index: Index) -> Option<()> {
+        let lookup = &Lookup::of(self.task)?;
         // SAFETY: each kernel gets its own task, and the type of its index.
         unsafe {
-            match (index, self.task.inputs()[1].dtype()) {
-                (Index::Gather, DType::I32) => self.gather::<i32>(),
-                (Index::Gather, DType::I64) => self.gather::<i64>(),
+            match (index, lookup.index.dtype()) {
+                (Index::Gather, DType::I32) => self.transfer::<i32, true>(lookup),
+                (Index::Gather, DType::I64) => self.transfer::<i64, true>(lookup),
+                // Of values with one index the last must win, but the loops run in the order of memory.
+                (Index::Scatter, _)
+                    if lookup.values.pattern().padded_strides()[lookup.axis] < 0 =>
+                {
+                    None
+                }
+                (Index::Scatter, DType::I32) => self.transfer::<i32, false>(lookup),
+                (Index::Scatter, DType::I64) => self.transfer::<i64, false>(lookup),
                 _ if self.task.output().dtype() != T::DTYPE => None,
-                (Index::ScatterAdd, DType::I32) => self.scatter_add::<i32>(),
-                (Index::ScatterAdd, DType::I64) => self.scatter_add::<i64>(),
+                (Index::ScatterAdd, DType::I32) => self.scatter_add::<i32>(lookup),
+                (Index::ScatterAdd, DType::I64) => self.scatter_add::<i64>(lookup),
                 _ => None,
             }
         }
     }
 
-    unsafe fn gather<I: Place>(&self) -> Option<()> {
-        let (values, inputs, axis) = (
-            self.task.output(),
-            self.task.inputs(),
-            self.task.params().word(0),
-        );
-        let crew = self.crew(values.pattern().numel(), LIGHT);
-        // SAFETY: the caller's promise. The indexes are in range, each value is written once, and
-        // elements are moved as bits of their own size.
+    /// Copies each partner to its value, or if it is no gather, each value to its partner.
+    unsafe fn transfer<I: Place, const GATHER: bool>(&self, lookup: &Lookup<'_>) -> Option<()> {
+        let values = lookup.values;
+        let workers = match GATHER {
+            true => self.workers(values.pattern().numel(), MEMORY_BOUND_COST),
+            false => Workers::ALONE,
+        };
+        // SAFETY: the caller's promise. The indexes are in range, no two threads write one element,
+        // and elements are moved as bits of their own size.
         unsafe {
-            let lookup = Lookup::new::<I>(values, &inputs[1], &inputs[0], axis as usize)?;
-            let rows = |values, partners, shape| self.leaves.copy(values, partners, shape);
+            let pairs = Pairs::of(lookup)?;
+            let rows = |values: Matrix, partners: Matrix, shape: Shape| {
+                let (to, from) = if GATHER {
+                    (values, partners)
+                } else {
+                    (partners, values)
+                };
+                match [to.strides[1], from.strides[1]] {
+                    [1, 1] => to
+                        .start
+                        .copy_from_nonoverlapping(from.start, shape.columns * to.dtype.size()),
+                    _ => self.kernels.copy(to, from, shape),
+                }
+            };
             macro_rules! moving {
                 ($bits:ty) => {
-                    lookup.pair::<I, MaybeUninit<$bits>>(crew, &rows, |value, partner| {
-                        *value = *partner
+                    pairs.visit::<I, MaybeUninit<$bits>>(workers, &rows, |value, partner| {
+                        match GATHER {
+                            true => *value = *partner,
+                            false => *partner = *value,
+                        }
                     })
                 };
             }
@@ -169,26 +187,21 @@ impl<T: Float> Engine<'_, T> {
         Some(())
     }
 
-    unsafe fn scatter_add<I: Place>(&self) -> Option<()> {
-        let (table, inputs, axis) = (
-            self.task.output(),
-            self.task.inputs(),
-            self.task.params().word(0),
-        );
-        let (add, mut zero) = (self.leaves.blend.add.matrix, T::ZERO);
-        // SAFETY: the caller's promise, with operands of `T`. The indexes are in range, and as values
-        // may share a partner, one thread adds them all.
+    unsafe fn scatter_add<I: Place>(&self, lookup: &Lookup<'_>) -> Option<()> {
+        let (add, mut zero) = (self.kernels.basic.add.matrix, T::ZERO);
+        // SAFETY: the caller's promise, with operands of `T`. The indexes are in range, and as
+        // values may share a partner, one thread adds them all.
         unsafe {
-            let lookup = Lookup::new::<I>(&inputs[0], &inputs[1], table, axis as usize)?;
-            if inputs.len() == 2 {
-                let (nest, mut places) = loops(table, &[])?;
+            let pairs = Pairs::of(lookup)?;
+            if !lookup.has_addend {
+                let (nest, mut places) = loops(lookup.table, &[])?;
                 places.0[1] = Matrix::new(&raw mut zero, [0, 0]);
                 self.copy_nest(nest, places);
             }
-            lookup.pair::<I, T>(
-                Crew::ALONE,
+            pairs.visit::<I, T>(
+                Workers::ALONE,
                 &|values, sums, shape| {
-                    self.leaves
+                    self.kernels
                         .apply(add, [T::ZERO; 3], sums, &[sums, values], shape)
                 },
                 |value, sum| *sum = *sum + *value,

@@ -1,26 +1,14 @@
 //! Choosing vector instructions at run time.
 
-use crate::leaf::Tables;
-use crate::vector;
-
-/// A set of vector instructions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Isa {
-    /// AVX-512F and AVX-512DQ, on x86-64.
-    Avx512,
-    /// AVX2, FMA and F16C, on x86-64.
-    Avx2,
-    /// NEON, on 64-bit Arm.
-    Neon,
-}
+use crate::microkernel::{KernelSet, MicroKernels};
+use crate::vector::{self, Isa};
 
 impl Isa {
     /// The sets that this processor has, fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
         [Self::Avx512, Self::Avx2, Self::Neon]
             .into_iter()
-            .filter(|isa| isa.tables().is_some())
+            .filter(|isa| isa.kernel_set().is_some())
     }
 
     pub(crate) fn name(self) -> &'static str {
@@ -31,13 +19,23 @@ impl Isa {
         }
     }
 
+    /// The kernels for products of bf16, if the processor has an extension of this set for them.
+    pub(crate) fn pair_kernels(self) -> Option<&'static MicroKernels<f32>> {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => crate::microkernel::pairs::detect(),
+            _ => None,
+        }
+    }
+
     /// The kernels for this set, if the processor has it. Nothing else names a vector type.
-    pub(crate) fn tables(self) -> Option<&'static Tables> {
+    pub(crate) fn kernel_set(self) -> Option<&'static KernelSet> {
         #[allow(unused_macros, reason = "some targets have none of the sets")]
         macro_rules! detect {
             ($set:ident) => {{
-                static TABLES: Tables = Tables::new::<vector::$set::F32, vector::$set::F64>();
-                vector::$set::is_available().then_some(&TABLES)
+                static KERNELS: KernelSet =
+                    KernelSet::new::<vector::$set::F32, vector::$set::F64>();
+                vector::$set::is_available().then_some(&KERNELS)
             }};
         }
         match self {

@@ -1,7 +1,8 @@
 //! The CPU device of demitasse: vector instructions chosen at run time, and threads.
 //!
 //! [`Cpu`] runs copies, elementwise operations, reductions, matrix products, softmax, norms,
-//! convolution, pooling and indexing on floats, and leaves everything else to the portable kernels.
+//! convolution, pooling, indexing, random values and layers on 8-bit levels. It leaves the rest to the
+//! portable kernels.
 //! Its results are bit-identical at every thread count, and it makes no heap allocation after it is
 //! built.
 
@@ -13,23 +14,23 @@
     allow(
         dead_code,
         unused_macros,
-        reason = "no vector type instantiates the leaves"
+        reason = "no vector type instantiates the micro-kernels"
     )
 )]
 
 // Each layer uses only those before it.
-mod pool;
+mod thread_pool;
 
 #[forbid(unsafe_code)]
 mod split;
 
-mod crew;
 #[forbid(unsafe_code)]
 mod tree;
+mod workers;
 
 mod vector;
 
-mod leaf;
+mod microkernel;
 
 #[forbid(unsafe_code)]
 mod isa;
@@ -41,18 +42,26 @@ mod nest;
 mod staging;
 
 #[forbid(unsafe_code)]
-mod engine;
+mod driver;
+mod stages;
 
 mod elementwise;
-mod folder;
 mod product;
 mod reduce;
+mod reduction_order;
 
+mod adam;
+mod attention;
 mod index;
-mod lanes;
+mod integer;
+mod portable;
+mod random;
+mod rowwise;
+mod scalar;
 mod window;
 
 mod dispatch;
+mod packer;
 
 #[cfg(test)]
 mod tests;
@@ -63,11 +72,12 @@ use std::sync::{Arc, OnceLock};
 use demitasse_core::device::{Outcome, Task};
 use demitasse_core::{Device, Result, error};
 
-pub use isa::Isa;
-pub use pool::Pool;
+pub use thread_pool::Pool;
+pub use vector::Isa;
 
-use leaf::{LINE, Tables};
-use pool::{MOST_THREADS, Workers};
+use integer::IntegerKernels;
+use microkernel::{CACHE_LINE, KernelSet, MicroKernels};
+use thread_pool::{MOST_THREADS, ThreadPool};
 
 /// The device that uses this processor's vector instructions and cores.
 ///
@@ -84,10 +94,12 @@ use pool::{MOST_THREADS, Workers};
 #[derive(Clone)]
 pub struct Cpu {
     isa: Option<Isa>,
-    tables: Option<&'static Tables>,
+    kernel_set: Option<&'static KernelSet>,
+    pair_kernels: Option<&'static MicroKernels<f32>>,
+    integer_kernels: Option<&'static IntegerKernels>,
     pool: Arc<dyn Pool>,
-    /// [`crew::LEAST_SHARE`], which tests lower to divide small operations.
-    least_share: usize,
+    /// [`workers::LEAST_NANOS_PER_WORKER`], which tests lower to divide small operations.
+    least_nanos_per_worker: usize,
 }
 
 impl Cpu {
@@ -100,7 +112,7 @@ impl Cpu {
                 .ok()
                 .and_then(|text| text.trim().parse().ok());
             let threads = asked.or_else(|| std::thread::available_parallelism().ok());
-            Arc::new(Workers::new(threads.map_or(1, std::num::NonZero::get)))
+            Arc::new(ThreadPool::new(threads.map_or(1, std::num::NonZero::get)))
         };
         Self::with_pool(Arc::clone(SHARED.get_or_init(start)))
     }
@@ -119,7 +131,7 @@ impl Cpu {
                 "{} threads: ask for 1 to {}", threads, MOST_THREADS
             ));
         }
-        let workers = Workers::new(threads);
+        let workers = ThreadPool::new(threads);
         if workers.threads() < threads {
             return fail(error!(
                 Device,
@@ -136,29 +148,49 @@ impl Cpu {
         let isa = Isa::available().next();
         Self {
             isa,
-            tables: isa.and_then(Isa::tables),
+            kernel_set: isa.and_then(Isa::kernel_set),
+            pair_kernels: isa.and_then(Isa::pair_kernels),
+            integer_kernels: isa.and_then(|isa| IntegerKernels::available(isa).next()),
             pool,
-            least_share: crew::LEAST_SHARE,
+            least_nanos_per_worker: workers::LEAST_NANOS_PER_WORKER,
+        }
+    }
+
+    /// A device with no vector instructions and one thread. It is slow, but gives the same bits on every
+    /// processor. So do the code and the constants of a program that is captured on it and emitted.
+    ///
+    /// ```
+    /// assert_eq!(demitasse_cpu::Cpu::portable().isa(), None);
+    /// ```
+    pub fn portable() -> Self {
+        Self {
+            isa: None,
+            kernel_set: None,
+            pair_kernels: None,
+            integer_kernels: None,
+            ..Self::with_pool(Arc::new(ThreadPool::new(1)))
         }
     }
 
     /// Uses these instructions in the place of the fastest, as to get the same bits on different
-    /// processors.
+    /// processors. So it leaves out AVX-512 BF16, which only some have.
     ///
     /// # Errors
     ///
     /// `Unsupported` if the processor lacks them.
     pub fn using(self, isa: Isa) -> Result<Self> {
-        match isa.tables() {
+        match isa.kernel_set() {
             None => Err(error!(
                 Unsupported,
                 "this processor has no {}: see Isa::available",
                 isa.name()
             )
             .during(&"using")),
-            tables => Ok(Self {
+            kernel_set => Ok(Self {
                 isa: Some(isa),
-                tables,
+                kernel_set,
+                pair_kernels: None,
+                integer_kernels: IntegerKernels::available(isa).next(),
                 ..self
             }),
         }
@@ -190,22 +222,37 @@ impl fmt::Debug for Cpu {
     }
 }
 
+#[inline]
+fn outcome(done: Option<()>) -> Outcome {
+    done.map_or(Outcome::Declined, |()| Outcome::Done)
+}
+
 // SAFETY: each kernel walks the task's own patterns, has finished on every thread when it returns,
 // and declines only before its first write.
 unsafe impl Device for Cpu {
     fn run(&self, task: &Task<'_>) -> Result<Outcome> {
-        let done = self
-            .tables
-            .and_then(|tables| dispatch::run(self, tables, task));
-        Ok(if done.is_some() {
-            Outcome::Done
-        } else {
-            Outcome::Declined
-        })
+        Ok(outcome(match self.kernel_set {
+            Some(kernel_set) => dispatch::run(self, kernel_set, task),
+            None => scalar::run(task),
+        }))
+    }
+
+    #[cfg(feature = "capture")]
+    fn packer(&self) -> Option<&dyn demitasse_core::device::Packer> {
+        Some(self)
+    }
+
+    fn fuses(&self, name: &str) -> bool {
+        let mut names = dispatch::FUSED.iter().chain(integer::FUSED.iter());
+        name == attention::NAME || names.any(|&it| it == name)
     }
 
     fn alignment(&self, bytes: usize) -> usize {
         // Vectors that straddle cache lines cost double, but padding a small region wastes more.
-        if bytes >= 4 * LINE { LINE } else { 1 }
+        if bytes >= 4 * CACHE_LINE {
+            CACHE_LINE
+        } else {
+            1
+        }
     }
 }

@@ -3,8 +3,14 @@
 use demitasse_core::DType;
 use demitasse_core::device::Operand;
 
-use crate::leaf::{Rows, Shape};
+use crate::microkernel::{Rows, Shape};
 use crate::vector::Float;
+
+/// The address of an operand's [first](Matrix::first) element. `T` need not be its dtype.
+#[inline]
+pub(crate) fn first_element<T>(operand: &Operand<'_>) -> *mut T {
+    Matrix::first(operand).start.cast()
+}
 
 /// Where the elements of a matrix are. Its shape travels beside it.
 #[derive(Clone, Copy)]
@@ -25,6 +31,12 @@ impl Matrix {
             dtype: operand.dtype(),
         }
         .offset(index as isize)
+    }
+
+    /// The element of an operand whose indexes are all 0.
+    #[inline]
+    pub(crate) fn first(operand: &Operand<'_>) -> Self {
+        Self::of(operand, operand.pattern().offset())
     }
 
     #[inline]
@@ -71,7 +83,7 @@ impl Matrix {
         self.strides[0] != 0 && self.strides[0].unsigned_abs() < self.strides[1].unsigned_abs()
     }
 
-    /// The matrix as it is, if a leaf can read it.
+    /// The matrix as it is, if a micro-kernel can read it.
     #[inline]
     pub(crate) fn as_rows<T: Float>(self, shape: Shape) -> Option<Rows<T>> {
         let step = if shape.columns == 1 {
@@ -86,7 +98,7 @@ impl Matrix {
         })
     }
 
-    /// The matrix as it is, if a leaf can write it.
+    /// The matrix as it is, if a micro-kernel can write it.
     #[inline]
     pub(crate) fn as_dense<T: Float>(self, shape: Shape) -> Option<Rows<T>> {
         self.as_rows(shape).filter(|rows| rows.step == 1)

@@ -4,15 +4,15 @@ use std::mem::MaybeUninit;
 
 use demitasse_core::DType;
 
-use super::{BLOCK, PIECE_BYTES, each_piece};
-use crate::leaf::{Leaves, Mapping, Rows, Shape};
+use super::{PIECE_BYTES, TRANSPOSE_SIDE, each_piece};
 use crate::matrix::Matrix;
+use crate::microkernel::{MapArgs, MicroKernels, Rows, Shape};
 use crate::split::Split;
 use crate::vector::Float;
 
-impl<T: Float> Leaves<T> {
+impl<T: Float> MicroKernels<T> {
     /// Copies a matrix to one of the same dtype, between f32 and a 16-bit float, to `T` from any
-    /// dtype but those, or from `T` to bool.
+    /// dtype but those, or from `T` to bool or an integer of up to 32 bits.
     ///
     /// # Safety
     ///
@@ -21,14 +21,16 @@ impl<T: Float> Leaves<T> {
         if shape.columns == 1 || (shape.rows > 1 && to.is_transposed()) {
             (to, from, shape) = (to.transposed(), from.transposed(), shape.transposed());
         }
-        // SAFETY: the caller's promise. Leaves move the bits of `T` unchanged, so they serve every
-        // dtype of its size.
+        // SAFETY: the caller's promise. The kernels move the bits of `T` unchanged, so they serve
+        // every dtype of its size.
         unsafe {
             if to.dtype != from.dtype {
                 return self.convert(to, from, shape);
             }
-            if from.is_transposed() && shape.rows * shape.columns > 2 * BLOCK * BLOCK {
-                return self.copy_in_blocks(to, from, shape);
+            if from.is_transposed()
+                && shape.rows * shape.columns > 2 * TRANSPOSE_SIDE * TRANSPOSE_SIDE
+            {
+                return self.transpose_in_squares(to, from, shape);
             }
             let bits = |matrix| Matrix {
                 dtype: T::DTYPE,
@@ -38,7 +40,7 @@ impl<T: Float> Leaves<T> {
                 && let Some(output) = bits(to).as_dense(shape)
             {
                 if let Some(input) = bits(from).as_rows(shape) {
-                    return (self.blend.copy.matrix)(&Mapping {
+                    return (self.basic.copy.matrix)(&MapArgs {
                         output,
                         inputs: &[input],
                         shape,
@@ -54,6 +56,10 @@ impl<T: Float> Leaves<T> {
                     return (self.transpose)(output, input, shape);
                 }
             }
+            // Short rows, as of an image's colours, would be mostly overhead.
+            if shape.columns < self.square.min(shape.rows) && from.is_transposed() {
+                (to, from, shape) = (to.transposed(), from.transposed(), shape.transposed());
+            }
             match to.dtype.size() {
                 1 => copy_elements::<u8>(to, from, shape),
                 2 => copy_elements::<u16>(to, from, shape),
@@ -64,9 +70,9 @@ impl<T: Float> Leaves<T> {
     }
 
     #[inline(never)]
-    unsafe fn copy_in_blocks(&self, to: Matrix, from: Matrix, shape: Shape) {
-        // A narrow matrix has longer blocks.
-        let side = |other: usize| (BLOCK / other).max(1) * BLOCK;
+    unsafe fn transpose_in_squares(&self, to: Matrix, from: Matrix, shape: Shape) {
+        // In a narrow matrix the squares are stretched, to keep their area.
+        let side = |other: usize| (TRANSPOSE_SIDE / other).max(1) * TRANSPOSE_SIDE;
         let (rows, columns) = (
             Split::by(shape.rows, side(shape.columns)),
             Split::by(shape.columns, side(shape.rows)),
@@ -74,7 +80,7 @@ impl<T: Float> Leaves<T> {
         for rows in rows.parts() {
             for columns in columns.parts() {
                 let [to, from] = [to, from].map(|matrix| matrix.at(rows.start, columns.start));
-                // SAFETY: the block lies within the matrices that the caller promises.
+                // SAFETY: the square lies within the matrices that the caller promises.
                 unsafe { self.copy(to, from, Shape::new(rows.len(), columns.len())) };
             }
         }
@@ -118,13 +124,21 @@ impl<T: Float> Leaves<T> {
                     },
                 );
             }
+            let lie_end_to_end = [to.strides[0], from.strides[0]] == [shape.columns as isize; 2];
+            let shape = if lie_end_to_end {
+                shape.joined()
+            } else {
+                shape
+            };
             for row in 0..shape.rows {
                 let (output, input) = (to.at(row, 0).start, from.at(row, 0).start);
                 match (to.dtype, from.dtype) {
                     (DType::F16 | DType::BF16, _) => {
                         (self.narrow)(to.dtype, output.cast(), input.cast(), shape.columns)
                     }
-                    (DType::Bool, _) => (self.to_bool)(output.cast(), input.cast(), shape.columns),
+                    (other, _) if other != T::DTYPE => {
+                        (self.saturate)(other, output, input.cast(), shape.columns)
+                    }
                     (_, DType::F16 | DType::BF16) => {
                         (self.widen)(from.dtype, output.cast(), input.cast(), shape.columns)
                     }
@@ -150,7 +164,8 @@ unsafe fn copy_elements<Bits: Copy>(to: Matrix, from: Matrix, shape: Shape) {
                     let value = *input;
                     std::slice::from_raw_parts_mut(output, shape.columns).fill(value);
                 }
-                // Strided convolutions have this step, and knowing it lets the compiler use vectors.
+                // Strided convolutions have this step, and knowing it lets the compiler use
+                // vectors.
                 (1, 2) => (0..shape.columns).for_each(|at| *output.add(at) = *input.add(2 * at)),
                 (to_step, from_step) => {
                     for column in 0..shape.columns as isize {

@@ -1,5 +1,5 @@
-//! How matrices of any strides and dtype reach the leaves: in place if their rows are dense, and
-//! otherwise a piece at a time through a buffer on the stack.
+//! How matrices of any strides and dtype reach the micro-kernels: in place if their rows are
+//! dense, and otherwise *staged*: copied to a buffer on the stack, one small *piece* at a time.
 
 /// Declares `$name`, a pointer to `$bytes` bytes of the stack. A constructor would double them in
 /// a debug build.
@@ -11,11 +11,12 @@ macro_rules! stack_buffer {
 }
 
 mod copy;
-mod fold;
 mod map;
+mod reduce;
+mod short_rows;
 
-use crate::leaf::{Leaves, MOST_INPUTS, Rows, Shape};
 use crate::matrix::Matrix;
+use crate::microkernel::{MOST_INPUTS, MicroKernels, Rows, Shape};
 use crate::split::Split;
 use crate::vector::Float;
 
@@ -25,8 +26,8 @@ pub(crate) const PIECE_BYTES: usize = 4096;
 /// The rows of a piece of a transposed matrix: whole cache lines each way.
 const PIECE_ROWS: usize = 32;
 
-/// The side of the blocks in which a large matrix is transposed.
-pub(crate) const BLOCK: usize = 64;
+/// The side of the squares in which a large matrix is transposed.
+pub(crate) const TRANSPOSE_SIDE: usize = 64;
 
 /// Uninitialised bytes on the stack, aligned for any vector.
 #[repr(align(64))]
@@ -56,9 +57,10 @@ fn each_piece(
     }
 }
 
-/// Calls `leaf` with the matrices as they are, if it can read them all, and tells whether it could.
+/// Calls `kernel` with the matrices as they are, if it can read them all, and tells whether it
+/// could.
 #[inline]
-fn with_rows<T: Float>(matrices: &[Matrix], shape: Shape, leaf: impl FnOnce(&[Rows<T>])) -> bool {
+fn with_rows<T: Float>(matrices: &[Matrix], shape: Shape, kernel: impl FnOnce(&[Rows<T>])) -> bool {
     let mut rows = [const { std::mem::MaybeUninit::uninit() }; MOST_INPUTS];
     let rows = &mut rows[..matrices.len()];
     for (rows, matrix) in rows.iter_mut().zip(matrices) {
@@ -68,14 +70,14 @@ fn with_rows<T: Float>(matrices: &[Matrix], shape: Shape, leaf: impl FnOnce(&[Ro
         rows.write(found);
     }
     // SAFETY: each was just written.
-    leaf(unsafe { rows.assume_init_ref() });
+    kernel(unsafe { rows.assume_init_ref() });
     true
 }
 
 /// Takes a piece's row, column, shape and inputs, and the buffer that the first staged one is in.
 type Visit<'a, T> = &'a dyn Fn(usize, usize, Shape, &[Rows<T>], *mut T);
 
-impl<T: Float> Leaves<T> {
+impl<T: Float> MicroKernels<T> {
     pub(crate) const PIECE: usize = PIECE_BYTES / size_of::<T>();
 
     /// Copies a piece to `buffer`, as dense rows of `T`.
@@ -90,11 +92,12 @@ impl<T: Float> Leaves<T> {
         rows
     }
 
-    /// Visits the pieces of some inputs, with those staged that a leaf cannot read.
+    /// Visits the pieces of some inputs, with those staged that a micro-kernel cannot read.
     ///
     /// # Safety
     ///
-    /// The inputs are valid for `shape`, in `T` or a dtype that [`copy`](Self::copy) converts to it.
+    /// The inputs are valid for `shape`, in `T` or a dtype that [`copy`](Self::copy) converts to
+    /// it.
     #[inline(never)]
     unsafe fn each_staged(
         &self,

@@ -25,6 +25,11 @@ const FUNCTIONS: &[Function] = &[
         |x| libm::exp(x.min(0.0)) / (1.0 + libm::exp(-x.abs())),
     ),
     ("erf", |x| x.erf(), libm::erf),
+    (
+        "atan2",
+        |y| y.atan2(&y.full_like(1.5)?),
+        |y| libm::atan2(y, 1.5),
+    ),
 ];
 
 /// Both ends and some random points of every binade, subnormals included, and many more where the

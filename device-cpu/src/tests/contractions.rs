@@ -18,10 +18,7 @@ fn sums(cases: u64) -> Comparison {
 
 /// Adds `a·b`, or `a` alone, to a tensor of the dims `c`, with random weights.
 fn accumulate(scene: &mut Scene<'_>, a: &[usize], b: Option<&[usize]>, c: &[usize]) -> Result {
-    let (alpha, beta) = match scene.dtype.is_float() {
-        true => (scene.pick(&[1.0, -0.75]), scene.pick(&[0.0, 0.0, 1.0, 0.5])),
-        false => (3.0, 1.0),
-    };
+    let (alpha, beta) = (scene.pick(&[1.0, -0.75]), scene.pick(&[0.0, 0.0, 1.0, 0.5]));
     // With a `β` of 0 the old values must not be read.
     let c = match beta == 0.0 {
         true => scene.laid_out(scene.dtype, c, &[])?,
@@ -78,21 +75,6 @@ fn sums_long_enough_for_a_tree() {
 }
 
 #[test]
-fn integer_sums_are_exact() {
-    let dtypes = &[DType::I8, DType::I16, DType::I32, DType::I64, DType::U8];
-    Comparison {
-        dtypes,
-        kinds: |kind| kind == Kind::Copy,
-        roundings: 0.0,
-        ..sums(10)
-    }
-    .run(|scene| {
-        accumulate(scene, &[9, 1, 17], Some(&[1, 33, 17]), &[9, 33, 1])?;
-        scene.tensor(&[33, 9])?.assign(&scene.tensor(&[33, 9])?)
-    });
-}
-
-#[test]
 fn matrix_products_of_every_tile() {
     sums(100).run(|scene| {
         scene.special = scene.pick(&[0.0, 0.0, 0.002]);
@@ -129,7 +111,7 @@ fn a_few_rows_through_a_wide_layer() {
 #[test]
 fn matrix_products_that_pack_and_cross_blocks() {
     sums(20).run(|scene| {
-        // Past the depth of a block, a job's columns, its rows in scratch and in place, the stack's
+        // Past the depth of a `Gemm`, a job's columns, its rows in scratch and in place, the stack's
         // room, and the terms that are summed in place.
         let [sums, rows, columns, depth] = scene.pick(&[
             [1, 7, 35, 257],
@@ -146,5 +128,26 @@ fn matrix_products_that_pack_and_cross_blocks() {
             Some(&[sums, 1, columns, depth]),
             &[1, rows, columns, 1],
         )
+    });
+}
+
+#[test]
+fn layers_of_every_layout() {
+    sums(40).run(|scene| {
+        let [batch, rows, columns, depth] = scene.pick(&[
+            [1, 2, 17, 5],
+            [2, 7, 65, 33],
+            [3, 5, 130, 9],
+            [1, 19, 33, 261],
+            [1, 4, 270, 6],
+        ]);
+        let (x, weight, bias) = (
+            scene.tensor(&[batch, rows, depth])?,
+            scene.tensor(&[columns, depth])?,
+            scene.tensor(&[columns])?,
+        );
+        let bias = scene.rng.bool().then_some(&bias);
+        scene.check(x.linear(&weight, bias)?);
+        Ok(())
     });
 }

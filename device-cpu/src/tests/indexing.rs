@@ -64,6 +64,22 @@ fn gradients_add_where_indexes_repeat() {
 }
 
 #[test]
+fn the_last_of_repeated_indexes_is_scattered() {
+    Comparison {
+        kinds: Kind::is_fused,
+        ..indexing(60, DType::ALL, 0.0)
+    }
+    .run(|scene| {
+        let mut dims = scene.dims(300, &[130]);
+        let (table, axis) = (scene.tensor(&dims)?, scene.rng.usize(..dims.len()));
+        let below = std::mem::replace(&mut dims[axis], scene.pick(&[1, 2, 7]));
+        let (index, source) = (indexes(scene, &dims, below)?, scene.tensor(&dims)?);
+        scene.check(table.scatter(axis as isize, &index, &source)?);
+        Ok(())
+    });
+}
+
+#[test]
 fn embeddings() {
     indexing(20, &FLOATS[1..3], 8.0).run(|scene| {
         let width = scene.pick(&[1, 15, 16, 100]);
@@ -80,7 +96,12 @@ fn an_index_out_of_range_is_an_error_that_changes_nothing() {
     {
         with_context(cpu, &Heap, |ctx| -> Result {
             let (table, index) = (ctx.ones([3, 20])?, ctx.from_slice(&[0, 2, bad], [3])?);
-            for result in [table.embedding(&index), table.index_add(0, &index, &table)] {
+            let scattered = table.scatter(0, &index.view([3, 1])?, &table);
+            for result in [
+                table.embedding(&index),
+                table.index_add(0, &index, &table),
+                scattered,
+            ] {
                 assert_eq!(result.unwrap_err().kind(), ErrorKind::Index);
             }
             assert_eq!(values(&table), [1.0; 60]);

@@ -1,7 +1,5 @@
 //! Threads, scratch, the heap and the stack.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Barrier};
@@ -10,31 +8,11 @@ use std::thread;
 use demitasse_alloc::{Arena, Heap, Meter};
 use demitasse_core::{Context, ConvOptions, DType, ErrorKind, Result, Tensor};
 
+use super::allocations::allocations;
 use super::scene::{devices, from_values, values, with_context};
-use crate::crew::Crew;
-use crate::pool::Workers;
+use crate::thread_pool::ThreadPool;
+use crate::workers::Workers;
 use crate::{Cpu, Isa, Pool};
-
-struct Counting;
-
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-// SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static HEAP: Counting = Counting;
 
 /// A pool that claims two threads, counts its broadcasts, and brings `arrivals` threads to each.
 /// They all have one number.
@@ -89,7 +67,8 @@ fn step<'c>(ctx: &'c Context<'c>, dtype: DType) -> Result<impl Fn() -> Result + 
         parameter(&[5])?,
     );
     let labels = ctx.from_slice(&[0, 4, 2], [3])?;
-    Ok(move || {
+    // Apart from backward, so that its temporaries have left the stack by then.
+    let loss = move || {
         let features = x
             .transpose(2, 3)?
             .conv2d(&kernel, None, ConvOptions::new().padding(1))?
@@ -105,9 +84,9 @@ fn step<'c>(ctx: &'c Context<'c>, dtype: DType) -> Result<impl Fn() -> Result + 
             .softmax(0)?
             .t()?
             .flip(1)?
-            .cross_entropy(&labels)?
-            .backward()
-    })
+            .cross_entropy(&labels)
+    };
+    Ok(move || loss()?.backward())
 }
 
 #[test]
@@ -146,6 +125,23 @@ fn only_large_operations_wake_the_pool_however_many_threads_come() {
 }
 
 #[test]
+fn a_deep_product_with_few_results_is_shared_too() -> Result {
+    let (mut cpu, pool) = unreliable(1);
+    cpu.least_nanos_per_worker = 0;
+    with_context(&cpu, &Heap, |ctx| {
+        for [rows, columns, depth] in [[2, 8, 200], [1, 1, 140_000]] {
+            let ones = |dims| ctx.with_defaults(DType::BF16, || ctx.ones(dims));
+            let (x, weight) = (ones([rows, depth])?, ones([columns, depth])?);
+            let before = pool.broadcasts.load(SeqCst);
+            x.linear(&weight, None)?;
+            let is_shared = pool.broadcasts.load(SeqCst) > before;
+            assert_eq!(is_shared, cpu.isa().is_some(), "{rows} by {columns}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn contexts_on_several_threads_share_one_device() {
     let cpu = Cpu::with_threads(3).unwrap();
     let (expected, start) = (with_context(&cpu, &Heap, large_product), Barrier::new(3));
@@ -161,12 +157,12 @@ fn contexts_on_several_threads_share_one_device() {
 
 #[test]
 fn every_worker_joins_every_round_that_waits_for_it() {
-    let (workers, all) = (Workers::new(4), Barrier::new(4));
+    let (pool, all) = (ThreadPool::new(4), Barrier::new(4));
     for round in 0..50 {
         // Now and then they have time to fall asleep.
         thread::sleep(std::time::Duration::from_millis(u64::from(round % 10 == 0)));
         let calls = AtomicUsize::new(0);
-        workers.broadcast(4, &|number| {
+        pool.broadcast(4, &|number| {
             all.wait();
             calls.fetch_add(1 << number, SeqCst);
         });
@@ -176,11 +172,11 @@ fn every_worker_joins_every_round_that_waits_for_it() {
 
 #[test]
 fn a_panic_on_any_thread_reaches_the_caller_after_all_have_left() {
-    let (workers, all) = (Workers::new(3), Barrier::new(3));
+    let (pool, all) = (ThreadPool::new(3), Barrier::new(3));
     for failing in 0..4 {
         let finished = AtomicUsize::new(0);
         let round = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            workers.broadcast(3, &|number| {
+            pool.broadcast(3, &|number| {
                 all.wait();
                 assert_ne!(number, failing);
                 thread::sleep(std::time::Duration::from_millis(2));
@@ -194,17 +190,17 @@ fn a_panic_on_any_thread_reaches_the_caller_after_all_have_left() {
 
 #[test]
 fn each_job_runs_once_and_a_member_runs_one_at_a_time() {
-    let workers = Workers::new(20);
+    let pool = ThreadPool::new(20);
     for (size, jobs) in [(2, 2), (3, 4), (7, 9), (20, 17), (20, 160)] {
         let counters = |len| -> Vec<_> { (0..len).map(|_| AtomicUsize::new(0)).collect() };
         let (runs, busy) = (counters(jobs), counters(size));
         // SAFETY: the jobs share only atomics.
         unsafe {
-            Crew::new(&workers, size).run(jobs, &|member, job| {
-                assert_eq!(busy[member].swap(1, SeqCst), 0);
+            Workers::new(&pool, size).run(jobs, &|worker, job| {
+                assert_eq!(busy[worker].swap(1, SeqCst), 0);
                 thread::yield_now();
                 runs[job].fetch_add(1, SeqCst);
-                busy[member].store(0, SeqCst);
+                busy[worker].store(0, SeqCst);
             })
         };
         assert!(runs.iter().all(|runs| runs.load(SeqCst) == 1));
@@ -253,16 +249,16 @@ fn a_small_product_takes_no_scratch() {
 fn a_threaded_step_makes_no_heap_allocation() {
     let (cpu, mut bytes) = (
         Cpu {
-            least_share: 0,
+            least_nanos_per_worker: 0,
             ..Cpu::with_threads(2).unwrap()
         },
         vec![0; 1 << 20],
     );
     with_context(&cpu, &Arena::new(&mut bytes), |ctx| -> Result {
         let step = step(ctx, DType::F32)?;
-        let before = ALLOCATIONS.get();
+        let before = allocations();
         step()?;
-        assert_eq!(ALLOCATIONS.get(), before);
+        assert_eq!(allocations(), before);
         Ok(())
     })
     .unwrap();
@@ -276,7 +272,7 @@ fn a_step_fits_a_64_kib_stack() {
         .flat_map(|cpu| [DType::F32, DType::F64, DType::F16].map(|dtype| (cpu, dtype)))
     {
         let cpu = Cpu {
-            least_share: 0,
+            least_nanos_per_worker: 0,
             pool: pool.clone(),
             ..*cpu
         };

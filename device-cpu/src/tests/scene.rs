@@ -6,14 +6,15 @@ use std::sync::LazyLock;
 
 use demitasse_alloc::{Guarded, Heap, Meter};
 use demitasse_core::autograd::Backward;
-use demitasse_core::device::{Kind, Outcome, Task};
+use demitasse_core::device::{Kind, Outcome, Packer, Packing, Task};
 use demitasse_core::pattern::{Joint, Pattern};
 use demitasse_core::{
     Context, DType, Device, Element, Portable, Result, Scalar, Storage, Tensor, bf16, f16,
 };
 use fastrand::Rng;
 
-use crate::leaf::Tables;
+use crate::integer::IntegerKernels;
+use crate::microkernel::KernelSet;
 use crate::vector::plain;
 use crate::{Cpu, Isa};
 
@@ -45,7 +46,7 @@ pub fn effort() -> usize {
 /// One device on one thread for each set of instructions, and last for plain arrays.
 /// `DEMITASSE_ISA` names the only set to test, which the processor must have.
 pub fn devices() -> Vec<Cpu> {
-    static PLAIN: Tables = Tables::new::<plain::F32, plain::F64>();
+    static PLAIN: KernelSet = KernelSet::new::<plain::F32, plain::F64>();
     let alone = Cpu::with_threads(1).unwrap();
     if let Ok(name) = std::env::var("DEMITASSE_ISA") {
         let isa = Isa::available().find(|isa| isa.name() == name);
@@ -53,11 +54,16 @@ pub fn devices() -> Vec<Cpu> {
     }
     let plain = Cpu {
         isa: None,
-        tables: Some(&PLAIN),
+        kernel_set: Some(&PLAIN),
+        pair_kernels: None,
+        integer_kernels: Some(IntegerKernels::PLAIN),
         ..alone.clone()
     };
     Isa::available()
-        .map(|isa| alone.clone().using(isa).unwrap())
+        .map(|isa| Cpu {
+            pair_kernels: isa.pair_kernels(),
+            ..alone.clone().using(isa).unwrap()
+        })
         .chain([plain])
         .collect()
 }
@@ -68,7 +74,7 @@ fn threaded(cpu: &Cpu) -> impl Iterator<Item = Cpu> {
         LazyLock::new(|| [2, 3, 7].map(|threads| Cpu::with_threads(threads).unwrap()));
     POOLS.iter().map(|other| Cpu {
         pool: other.pool.clone(),
-        least_share: 0,
+        least_nanos_per_worker: 0,
         ..cpu.clone()
     })
 }
@@ -262,6 +268,33 @@ unsafe impl Device for Watched<'_> {
         );
         Ok(outcome)
     }
+
+    fn fuses(&self, name: &str) -> bool {
+        self.device.fuses(name)
+    }
+}
+
+/// Packs all that it can before each task, as a captured program does once for its frozen weights.
+pub struct Packed<'a>(pub &'a Cpu);
+
+// SAFETY: it passes everything on, with a pack that is the task's own.
+unsafe impl Device for Packed<'_> {
+    fn run(&self, task: &Task<'_>) -> Result<Outcome> {
+        let Some(packing) = self.0.plan(task, u8::MAX) else {
+            return Device::run(self.0, task);
+        };
+        let pack = task.scratch(packing.bytes, Packing::ALIGN)?;
+        // SAFETY: the plan is this task's. Bytes that it leaves unwritten read as NaN.
+        unsafe {
+            pack.address().write_bytes(u8::MAX, packing.bytes);
+            self.0.pack(task, packing, pack.address());
+            Packer::run(self.0, task, Some(pack.address()), None)
+        }
+    }
+
+    fn fuses(&self, name: &str) -> bool {
+        self.0.fuses(name)
+    }
 }
 
 /// A family of random computations.
@@ -288,6 +321,10 @@ pub fn identical(a: f64, b: f64) -> bool {
 
 impl Comparison {
     pub fn run(&self, compute: impl Fn(&mut Scene<'_>) -> Result) {
+        self.run_on(&devices(), compute);
+    }
+
+    pub fn run_on(&self, devices: &[Cpu], compute: impl Fn(&mut Scene<'_>) -> Result) {
         let cases = self.cases * effort() as u64;
         let (mut accelerated, mut runs) = (0, 0);
         for seed in 0..cases {
@@ -325,7 +362,7 @@ impl Comparison {
                 (results, device.done.get())
             };
             let (expected, _) = play(&Portable);
-            for cpu in devices() {
+            for cpu in devices.iter().cloned() {
                 let (alone, done) = play(&cpu);
                 (accelerated, runs) = (accelerated + usize::from(done > 0), runs + 1);
                 self.assert_close(
@@ -334,6 +371,13 @@ impl Comparison {
                     self.roundings,
                     &format!("seed {seed} on {cpu:?}"),
                 );
+                if cpu.isa.is_some() {
+                    let packed = play(&Packed(&cpu)).0;
+                    let case = format!("seed {seed} on {cpu:?} with packs");
+                    self.assert_close(&packed, &expected, self.roundings, &case);
+                    let shared = threaded(&cpu).nth(seed as usize % 3).unwrap();
+                    self.assert_close(&play(&Packed(&shared)).0, &packed, 0.0, &case);
+                }
                 // Plain arrays are slow, so they take one thread count a case.
                 for (_, cpu) in threaded(&cpu)
                     .enumerate()

@@ -1,16 +1,16 @@
 //! Convolution and pooling, with their gradients.
 
-use demitasse_alloc::Heap;
+use demitasse_alloc::{Heap, Meter};
 use demitasse_core::device::Kind;
-use demitasse_core::{ConvOptions, Result};
+use demitasse_core::{ConvOptions, Padding, PoolOptions, Result, Tensor};
 
-use super::scene::{Comparison, FLOATS, Scene, devices, with_context};
+use super::scene::{Comparison, FLOATS, Scene, devices, values, with_context};
 
 fn windows(cases: u64) -> Comparison {
     Comparison {
         cases,
         dtypes: FLOATS,
-        kinds: |kind| matches!(kind, Kind::Window(_)),
+        kinds: |kind| matches!(kind, Kind::Window(_) | Kind::PaddedWindow(_)),
         roundings: 64.0,
         sums: true,
     }
@@ -79,6 +79,12 @@ fn convolutions_that_cross_every_block() {
         ([1, 2, 1, 275], [2, 2, 1, 270], 0),
         // Enough terms for the weight gradient's tree.
         ([34, 1, 1, 131], [2, 1, 1, 2], 0),
+        // For the forward pass's tree, with several filters and with one.
+        ([1, 65, 1, 98], [2, 65, 1, 97], 0),
+        ([1, 130, 1, 97], [2, 65, 1, 97], 0),
+        // For the input gradient's, by overlapping taps and by filters.
+        ([1, 1, 33, 33], [1, 1, 17, 17], 0),
+        ([1, 1, 1, 2], [16_400, 1, 1, 1], 0),
     ];
     let dtypes = &FLOATS[1..3];
     Comparison {
@@ -105,6 +111,75 @@ fn convolutions_over_one_axis() {
             .padding(scene.pick(&[0, 1]))
             .stride(scene.pick(&[1, 2]));
         scene.differentiate(inputs, |[x, w, bias]| x.conv1d(w, Some(bias), options))
+    });
+}
+
+#[test]
+fn a_few_long_windows() {
+    windows(15).run(|scene| {
+        let (taps, dilation, padding) = (
+            scene.pick(&[41, 300]),
+            scene.pick(&[1, 2]),
+            scene.pick(&[0, 3, 19]),
+        );
+        let len = (taps - 1) * dilation + 1 - 2 * padding + scene.pick(&[0, 1, 4]);
+        let inputs = [scene.tensor(&[2, 3, len])?, scene.tensor(&[2, 3, taps])?];
+        let options = ConvOptions::new()
+            .dilation(dilation)
+            .padding(padding)
+            .stride(scene.pick(&[1, 2]));
+        scene.differentiate(inputs, |[x, w]| x.conv1d(w, None, options))
+    });
+}
+
+#[test]
+fn convolutions_with_uneven_padding() {
+    windows(60).run(|scene| {
+        scene.special = scene.pick(&[0.0, 0.0, 0.005]);
+        let mut pair = |choices: &[usize]| [scene.pick(choices), scene.pick(choices)];
+        let (kernel, stride, dilation) = (pair(&[1, 2, 4]), pair(&[1, 1, 2]), pair(&[1, 1, 2]));
+        let sides = Padding::sides(pair(&[0, 1, 5]), pair(&[0, 2, 9]));
+        let [height, width] = pair(&[7, 8, 21]);
+        let padding = scene.pick(&[sides, Padding::Same, Padding::SameLower]);
+        let options = ConvOptions::new()
+            .stride(stride)
+            .dilation(dilation)
+            .pad(padding);
+        let filters = scene.pick(&[1, 3]);
+        convolve(
+            scene,
+            [2, 2, height, width],
+            [filters, 2, kernel[0], kernel[1]],
+            options,
+        )
+    });
+}
+
+#[test]
+fn padded_pooling_with_ties_and_nan() {
+    // Where windows overlap, a 16-bit gradient may round after each addition or only once.
+    let dtypes = &FLOATS[1..3];
+    Comparison {
+        dtypes,
+        ..windows(100)
+    }
+    .run(|scene| {
+        scene.special = scene.pick(&[0.0, 0.1, 1.0]);
+        let mut pair = |choices: &[usize]| [scene.pick(choices), scene.pick(choices)];
+        let (kernel, stride, dilation) = (pair(&[2, 2, 3]), pair(&[1, 2, 2, 3]), pair(&[1, 1, 2]));
+        let [before, after] = [0; 2].map(|_| kernel.map(|taps| scene.rng.usize(..taps)));
+        let options = PoolOptions::new(kernel)
+            .stride(stride)
+            .dilation(dilation)
+            .pad(Padding::Sides { before, after })
+            .ceil_mode(scene.rng.bool())
+            .count_include_pad(scene.rng.bool());
+        let size = [scene.pick(&[5, 6]), scene.pick(&[5, 6, 17, 34, 71])];
+        let (x, greatest) = (scene.tensor(&[2, size[0], size[1]])?, scene.rng.bool());
+        scene.differentiate([x], |[x]| match greatest {
+            true => x.max_pool2d_with(options),
+            false => x.avg_pool2d_with(options),
+        })
     });
 }
 
@@ -155,4 +230,65 @@ fn a_winner_far_from_the_corner_of_its_window_gets_the_gradient() {
         Ok(())
     })
     .unwrap();
+}
+
+/// Every element of `got` is within a few roundings of `terms` times the f32 nearest to 0.1.
+#[track_caller]
+fn assert_tenths(got: &Tensor<'_>, terms: usize) {
+    let want = terms as f64 * f64::from(0.1f32);
+    for value in values(got) {
+        assert!((value / want - 1.0).abs() < 4e-6, "{value} is not {want}");
+    }
+}
+
+#[test]
+fn long_sums_in_convolutions_lose_no_precision() {
+    // The dims of `x` and `w`. Sums run over channels, taps, filters, samples and positions.
+    const CASES: [([usize; 3], [usize; 3]); 7] = [
+        ([1, 4096, 9], [1, 4096, 9]),
+        ([1, 1 << 18, 1], [2, 1 << 18, 1]),
+        ([1, 1, 1 << 17], [1, 1, 1 << 17]),
+        ([1, 1, 1], [1 << 19, 1, 1]),
+        ([1, 1, 4095], [1, 1, 2048]),
+        ([1 << 16, 1, 1], [1, 1, 1]),
+        ([1, 1, 1 << 18], [1, 1, 1]),
+    ];
+    with_context(&devices()[0], &Heap, |ctx| -> Result {
+        for (x_dims @ [batch, channels, len], w_dims @ [filters, _, taps]) in CASES {
+            let positions = len - taps + 1;
+            let y = ctx
+                .full(x_dims, 0.1)?
+                .conv1d(&ctx.ones(w_dims)?, None, ConvOptions::new())?;
+            assert_tenths(&y, channels * taps);
+
+            let (x, w) = (
+                ctx.ones(x_dims)?.require_grad()?,
+                ctx.ones(w_dims)?.require_grad()?,
+            );
+            x.conv1d(&w, None, ConvOptions::new())?
+                .mul(0.1)?
+                .sum_all()?
+                .backward()?;
+            assert_tenths(
+                &x.grad()?.select(2, len / 2)?,
+                filters * taps.min(positions),
+            );
+            assert_tenths(&w.grad()?, batch * positions);
+        }
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
+fn a_convolution_of_2_to_the_25_ones_counts_them_all_in_little_scratch() {
+    let storage = Meter::new(Heap);
+    with_context(&devices()[0], &storage, |ctx| -> Result {
+        let ones = ctx.ones([1, 1, 1 << 25])?;
+        let count = ones.conv1d(&ones, None, ConvOptions::new())?;
+        assert_eq!(count.item::<f32>()?, 33_554_432.0);
+        Ok(())
+    })
+    .unwrap();
+    assert!(storage.peak() < (4 << 25) + (1 << 20));
 }

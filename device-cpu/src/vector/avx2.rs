@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{HalfVector, Vector};
+use super::{HalfVector, Isa, Vector};
 
 register!(F32(__m256): _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps, _mm256_div_ps, _mm256_and_ps, _mm256_or_ps, _mm256_xor_ps);
 register!(F64(__m256d): _mm256_add_pd, _mm256_sub_pd, _mm256_mul_pd, _mm256_div_pd, _mm256_and_pd, _mm256_or_pd, _mm256_xor_pd);
@@ -65,15 +65,10 @@ impl Vector for F32 {
     type Scalar = f32;
     type Mask = __m256;
 
+    const ISA: Option<Isa> = Some(Isa::Avx2);
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
     const SQUARE: usize = 8;
-
-    #[inline]
-    #[target_feature(enable = "avx2,fma,f16c")]
-    unsafe fn vectorize<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
 
     methods! {
         fn splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
@@ -115,6 +110,9 @@ impl Vector for F32 {
 impl HalfVector for F32 {
     methods! {
         unsafe fn load_f16(from: *const u16) -> Self = Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
+        unsafe fn load_bf16(from: *const u16) -> Self =
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())))));
+        unsafe fn load_i8(from: *const i8) -> Self = Self(_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast()))));
         unsafe fn store_f16(self, to: *mut u16) =
             _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
     }
@@ -124,15 +122,10 @@ impl Vector for F64 {
     type Scalar = f64;
     type Mask = __m256d;
 
+    const ISA: Option<Isa> = Some(Isa::Avx2);
     const LANES: usize = 4;
     const TILE_VECTORS: usize = 2;
     const SQUARE: usize = 4;
-
-    #[inline]
-    #[target_feature(enable = "avx2,fma,f16c")]
-    unsafe fn vectorize<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
 
     methods! {
         fn splat(value: f64) -> Self = Self(_mm256_set1_pd(value));

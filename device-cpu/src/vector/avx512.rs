@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{HalfVector, Vector, avx2};
+use super::{HalfVector, Isa, Vector, avx2};
 
 register!(F32(__m512): _mm512_add_ps, _mm512_sub_ps, _mm512_mul_ps, _mm512_div_ps, _mm512_and_ps, _mm512_or_ps, _mm512_xor_ps);
 register!(F64(__m512d): _mm512_add_pd, _mm512_sub_pd, _mm512_mul_pd, _mm512_div_pd, _mm512_and_pd, _mm512_or_pd, _mm512_xor_pd);
@@ -26,15 +26,10 @@ impl Vector for F32 {
     type Scalar = f32;
     type Mask = __mmask16;
 
+    const ISA: Option<Isa> = Some(Isa::Avx512);
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
     const SQUARE: usize = avx2::F32::SQUARE;
-
-    #[inline]
-    #[target_feature(enable = "avx512f,avx512dq,avx2,fma,f16c")]
-    unsafe fn vectorize<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
 
     methods! {
         fn splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
@@ -75,7 +70,21 @@ impl Vector for F32 {
 impl HalfVector for F32 {
     methods! {
         unsafe fn load_f16(from: *const u16) -> Self = Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
+        unsafe fn load_bf16(from: *const u16) -> Self =
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())))));
+        unsafe fn load_i8(from: *const i8) -> Self = Self(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()))));
         unsafe fn store_f16(self, to: *mut u16) = _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<NEAREST>(self.0));
+    }
+}
+
+impl F32 {
+    /// `sum`, plus in each lane the dot product of the two pairs of bf16 that are its bits.
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512bf16")]
+    pub(crate) fn dot_pairs(self, other: Self, sum: Self) -> Self {
+        // SAFETY: both types are any 512 bits.
+        let pairs = |it: Self| unsafe { std::mem::transmute::<__m512, __m512bh>(it.0) };
+        Self(_mm512_dpbf16_ps(sum.0, pairs(self), pairs(other)))
     }
 }
 
@@ -83,15 +92,10 @@ impl Vector for F64 {
     type Scalar = f64;
     type Mask = __mmask8;
 
+    const ISA: Option<Isa> = Some(Isa::Avx512);
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 4;
     const SQUARE: usize = avx2::F64::SQUARE;
-
-    #[inline]
-    #[target_feature(enable = "avx512f,avx512dq,avx2,fma,f16c")]
-    unsafe fn vectorize<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
 
     methods! {
         fn splat(value: f64) -> Self = Self(_mm512_set1_pd(value));

@@ -1,9 +1,10 @@
 //! The two types that vectors hold, and the constants of their elementary functions.
 
 use std::f64::consts::FRAC_PI_2;
-use std::ops::{Add, Div, Mul, Sub};
+use std::num::Wrapping;
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
 
-use demitasse_core::Element;
+use demitasse_core::{DType, Element};
 
 use super::MOST_LANES;
 
@@ -12,6 +13,20 @@ use super::MOST_LANES;
 pub(crate) trait Float:
     Element + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
 {
+    /// The integer of the same size, whose bits a vector of this type can carry.
+    type Integer: Copy
+        + Default
+        + Ord
+        + Add<Output = Self::Integer>
+        + Sub<Output = Self::Integer>
+        + Mul<Output = Self::Integer>
+        + Neg<Output = Self::Integer>
+        + BitAnd<Output = Self::Integer>
+        + BitOr<Output = Self::Integer>
+        + BitXor<Output = Self::Integer>
+        + Not<Output = Self::Integer>;
+    const INTEGER_DTYPE: DType;
+
     const ZERO: Self;
     const ONE: Self;
     const MINUS_ZERO: &'static Self;
@@ -22,6 +37,9 @@ pub(crate) trait Float:
     const MANTISSA_BITS: u32;
     const EXPONENT_BIAS: f64;
     const LEAST_NORMAL: f64;
+    /// A power of two. Times it, numbers whose squares sum to less than its reciprocal can be squared
+    /// with no underflow. Divided by it, any can be with no overflow.
+    const RESCALE: f64;
 
     /// ln 2 in two parts. The first is short enough to multiply by an exponent exactly.
     const LN_2: [f64; 2];
@@ -44,6 +62,8 @@ pub(crate) trait Float:
     /// `(sin(r) − r)/r³` and `(cos(r) − 1)/r²` in `r²`, up to π/4.
     const SIN: &'static [f64];
     const COS: &'static [f64];
+    /// `(atan(t) − t)/t³` in `t²`, up to `t = tan(π/8)`.
+    const ATAN: &'static [f64];
     /// What rounding 2/3 loses.
     const TWO_THIRDS_REST: f64;
     /// For `pow`, to more places: [`EXP`](Self::EXP), and [`LOG`](Self::LOG) without its first term.
@@ -54,6 +74,14 @@ pub(crate) trait Float:
     fn into_f64(self) -> f64;
     /// The stored bits of the mantissa, or as many as fit.
     fn mantissa(self) -> usize;
+    /// The value with the lowest bits of an integer.
+    fn carrying(integer: i64) -> Self;
+    /// The integer with the same bits.
+    fn carried(self) -> Self::Integer;
+    /// # Safety
+    ///
+    /// The whole part of the value fits.
+    unsafe fn truncated(self) -> i32;
 }
 
 /// Terms of the series of `exp` from the power `first` on, or with a `step` of 2 of `sin` or `cos`.
@@ -84,8 +112,21 @@ const fn atanh_terms<const TERMS: usize>() -> [f64; TERMS] {
     terms
 }
 
+/// Terms of the series of `atan`, from the third power on.
+const fn atan_terms<const TERMS: usize>() -> [f64; TERMS] {
+    let (mut terms, mut term) = ([0.0; TERMS], 0);
+    while term < TERMS {
+        terms[TERMS - 1 - term] = [-1.0, 1.0][term % 2] / (3 + 2 * term) as f64;
+        term += 1;
+    }
+    terms
+}
+
 macro_rules! shared_constants {
-    ($type:ident) => {
+    ($type:ident, $integer:ident) => {
+        type Integer = Wrapping<$integer>;
+        const INTEGER_DTYPE: DType = $integer::DTYPE;
+
         const ZERO: Self = 0.0;
         const ONE: Self = 1.0;
         const MINUS_ZERO: &'static Self = &-0.0;
@@ -112,16 +153,34 @@ macro_rules! shared_constants {
         fn mantissa(self) -> usize {
             (self.to_bits() & Self::MANTISSA_MASK.to_bits()) as usize
         }
+
+        #[inline(always)]
+        fn carrying(integer: i64) -> Self {
+            Self::from_bits(integer as _)
+        }
+
+        #[inline(always)]
+        fn carried(self) -> Self::Integer {
+            Wrapping(self.to_bits().cast_signed())
+        }
+
+        #[inline(always)]
+        unsafe fn truncated(self) -> i32 {
+            // SAFETY: the caller's promise.
+            unsafe { self.to_int_unchecked() }
+        }
     };
 }
 
 impl Float for f32 {
-    shared_constants!(f32);
+    shared_constants!(f32, i32);
 
+    const RESCALE: f64 = f64::from_bits((1023 + 96) << 52);
     const HALF_PI: [f64; 3] = [FRAC_PI_2, -4.371138828673793e-8, -1.7151245100058819e-15];
     const ANGLE_LIMIT: f64 = 1e5;
     const SIN: &'static [f64] = &taylor::<4>(3, 2);
     const COS: &'static [f64] = &taylor::<5>(2, 2);
+    const ATAN: &'static [f64] = &atan_terms::<8>();
     const TWO_THIRDS_REST: f64 = 2.0 / 3.0 - (2.0f32 / 3.0) as f64;
     const LONG_EXP: &'static [f64] = &taylor::<7>(2, 1);
     const LONG_LOG: &'static [f64] = &atanh_terms::<4>();
@@ -158,12 +217,14 @@ impl Float for f32 {
 }
 
 impl Float for f64 {
-    shared_constants!(f64);
+    shared_constants!(f64, i64);
 
+    const RESCALE: f64 = f64::from_bits((1023 + 600) << 52);
     const HALF_PI: [f64; 3] = [FRAC_PI_2, 6.123233995736766e-17, -1.4973849048591698e-33];
     const ANGLE_LIMIT: f64 = 1e9;
     const SIN: &'static [f64] = &taylor::<8>(3, 2);
     const COS: &'static [f64] = &taylor::<8>(2, 2);
+    const ATAN: &'static [f64] = &atan_terms::<20>();
     const TWO_THIRDS_REST: f64 = f64::EPSILON / 6.0;
     const LONG_EXP: &'static [f64] = &taylor::<13>(2, 1);
     const LONG_LOG: &'static [f64] = &atanh_terms::<11>();

@@ -1,6 +1,6 @@
 //! Elementary functions on vectors, within 4 ulp and exact at zeros, infinities and NaN.
 
-use std::f64::consts::{FRAC_2_PI, LOG2_E, SQRT_2};
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, PI, SQRT_2};
 
 use super::{Float, MOST_LANES, Vector};
 
@@ -208,6 +208,40 @@ pub(crate) fn sin<V: Vector>(x: V) -> V {
 pub(crate) fn cos<V: Vector>(x: V) -> V {
     let ordinary = x.abs().less(V::constant(V::Scalar::ANGLE_LIMIT));
     patched(ordinary, wave(x.abs(), 1.0), x, x, |x, _| x.cos())
+}
+
+/// The angle of `(x, y)`, from one of up to π/8 that is then turned and mirrored into place.
+#[cfg_attr(optimized, inline(always))]
+pub(crate) fn atan2<V: Vector>(y: V, x: V) -> V {
+    let (rise, run) = (y.abs(), x.abs());
+    let is_steep = run.less(rise);
+    let (low, high) = (
+        V::select(is_steep, run, rise),
+        V::select(is_steep, rise, run),
+    );
+    let is_turned = (high * V::constant(SQRT_2 - 1.0)).less(low);
+    let divisor = V::select(high.equal(V::zero()), V::one(), high);
+    let t = V::select(is_turned, low - high, low) / V::select(is_turned, low + high, divisor);
+    let angle = (polynomial(t * t, V::Scalar::ATAN) * (t * t)).mul_add(t, t);
+    let angle = V::select(is_turned, angle + V::constant(FRAC_PI_4), angle);
+    let angle = V::select(is_steep, V::constant(FRAC_PI_2) - angle, angle);
+    let is_behind = (V::one() | x.sign_bit()).less(V::zero());
+    let angle = V::select(is_behind, V::constant(PI) - angle, angle) | y.sign_bit();
+    let ordinary = (rise + run).less(V::constant(f64::INFINITY));
+    patched(ordinary, angle, y, x, f64::atan2)
+}
+
+/// Rust's `a % b`, which is exact.
+#[cfg_attr(optimized, inline(always))]
+pub(crate) fn fmod<V: Vector>(a: V, b: V) -> V {
+    // Rounding can make this one too high, and what is left is exact even then.
+    let quotient = (a.abs() / b.abs()).floor();
+    let rest = quotient.neg().mul_add(b.abs(), a.abs());
+    let rest = V::select(rest.less(V::zero()), rest + b.abs(), rest);
+    // The product is NaN unless `b` is finite.
+    let size = V::select(b.equal(V::zero()), b, b.mul_add(V::zero(), quotient));
+    let ordinary = size.less(V::constant(integers_from::<V>()));
+    patched(ordinary, rest | a.sign_bit(), a, b, |a, b| a % b)
 }
 
 /// The rounded sum of a number and a smaller one, and what the rounding lost.

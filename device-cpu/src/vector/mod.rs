@@ -1,6 +1,6 @@
 //! The vector abstraction that every kernel is written over, once.
 //!
-//! The types that implement [`Vector`] are named only in `Isa::tables`, after their
+//! The types that implement [`Vector`] are named only in `Isa::kernel_set`, after their
 //! instructions have been detected. That is why their methods are safe to call.
 
 /// Implements methods of [`Vector`] as one intrinsic expression each.
@@ -44,11 +44,24 @@ pub(crate) mod neon;
 mod pair;
 #[cfg(test)]
 pub(crate) mod plain;
+pub(crate) mod words;
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
 pub(crate) use float::Float;
 pub(crate) use pair::Pair;
+
+/// A set of vector instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Isa {
+    /// AVX-512F and AVX-512DQ, on x86-64.
+    Avx512,
+    /// AVX2, FMA and F16C, on x86-64.
+    Avx2,
+    /// NEON, on 64-bit Arm.
+    Neon,
+}
 
 /// The most lanes that any register has.
 pub(crate) const MOST_LANES: usize = 16;
@@ -67,18 +80,13 @@ pub(crate) trait Vector:
     type Scalar: Float;
     type Mask: Copy;
 
+    /// The instructions that its methods need. Plain arrays need none.
+    const ISA: Option<Isa>;
     const LANES: usize;
     /// The vectors across a tile of the matrix product: as many as the registers allow.
     const TILE_VECTORS: usize;
-    /// The side of the square that [`transpose`](Self::transpose) turns.
+    /// The side of the square that [`transpose`](Self::transpose) takes.
     const SQUARE: usize;
-
-    /// Calls `body`, compiled for this vector's instructions. `body` must be `#[inline(always)]`.
-    ///
-    /// # Safety
-    ///
-    /// The processor has those instructions.
-    unsafe fn vectorize<R>(body: impl FnOnce() -> R) -> R;
 
     fn splat(value: Self::Scalar) -> Self;
     fn first(self) -> Self::Scalar;
@@ -99,7 +107,7 @@ pub(crate) trait Vector:
     fn floor(self) -> Self;
     /// Rounds to the nearest integer, and ties to the even one.
     fn round(self) -> Self;
-    /// Clamps from above. A NaN in `self` stays; one in `limit` may or may not.
+    /// Clamps from above. A NaN or a −0 in `self` stays; one in `limit` may or may not.
     fn at_most(self, limit: Self) -> Self;
 
     fn less(self, other: Self) -> Self::Mask;
@@ -187,16 +195,29 @@ pub(crate) trait Vector:
         Self::select(self.equal(self), other, self)
     }
 
-    /// The greater, or a NaN if either is one.
+    /// The greater, or a NaN if either is one. Of equals it keeps `self`, so a zero keeps its sign.
     #[cfg_attr(optimized, inline(always))]
-    fn maximum(self, other: Self) -> Self {
+    fn greater(self, other: Self) -> Self {
         other.nan_or(Self::select(self.less(other), other, self))
     }
 
-    /// The lesser, or a NaN if either is one.
+    /// The lesser, as [`greater`](Self::greater).
+    #[cfg_attr(optimized, inline(always))]
+    fn lesser(self, other: Self) -> Self {
+        other.nan_or(Self::select(other.less(self), other, self))
+    }
+
+    /// As [`greater`](Self::greater), with +0 above −0, so that the order of the two is no matter.
+    #[cfg_attr(optimized, inline(always))]
+    fn maximum(self, other: Self) -> Self {
+        self.neg().minimum(other.neg()).neg()
+    }
+
+    /// As [`lesser`](Self::lesser), with −0 below +0.
     #[cfg_attr(optimized, inline(always))]
     fn minimum(self, other: Self) -> Self {
-        other.nan_or(Self::select(other.less(self), other, self))
+        // The two sides differ only for zeros and NaN, whose sign or NaN the union of bits keeps.
+        self.at_most(other) | other.at_most(self)
     }
 
     /// `self`, with `filler` in any lanes after the first `lanes`.
@@ -215,21 +236,55 @@ pub(crate) trait Vector:
 
     /// Combines all lanes pairwise, and gives the result in each.
     #[cfg_attr(optimized, inline(always))]
-    fn fold(mut self, combine: impl Fn(Self, Self) -> Self) -> Self {
-        let mut distance = Self::LANES / 2;
-        while distance > 0 {
-            self = combine(self, self.swap(distance));
-            distance /= 2;
+    fn reduce_lanes(mut self, combine: impl Fn(Self, Self) -> Self) -> Self {
+        const { assert!(Self::LANES <= 32) };
+        // Written out: as a loop it is not always unrolled, and then picks each shuffle by a jump.
+        macro_rules! steps {
+            ($($distance:literal),*) => {$(
+                if $distance < Self::LANES {
+                    self = combine(self, self.swap($distance));
+                }
+            )*};
         }
+        steps!(16, 8, 4, 2, 1);
         self
+    }
+
+    /// What [`reduce_lanes`](Self::reduce_lanes) makes of each of [`LANES`](Self::LANES) vectors, with
+    /// the same bits, in the lanes of one. That takes one step a vector, and not several.
+    #[cfg_attr(optimized, inline(always))]
+    fn reduce_each(vectors: &mut [Self; MOST_LANES], combine: impl Fn(Self, Self) -> Self) -> Self {
+        // SAFETY: the table has a number for each lane.
+        let places = unsafe { Self::load(<Self::Scalar>::PLACES.as_ptr()) };
+        // Written out, so that each step is unrolled with its own shuffle.
+        macro_rules! steps {
+            ($($distance:literal),*) => {$(
+                if $distance < Self::LANES {
+                    let is_first = places.less(places.swap($distance));
+                    for i in 0..$distance {
+                        let (a, b) = (vectors[i], vectors[i + $distance]);
+                        let partners = Self::select(is_first, b, a).swap($distance);
+                        vectors[i] = combine(Self::select(is_first, a, b), partners);
+                    }
+                }
+            )*};
+        }
+        steps!(8, 4, 2, 1);
+        vectors[0]
     }
 }
 
-/// A vector of `f32` that converts from and to IEEE half precision.
+/// A vector of `f32` that converts from and to narrower types.
 pub(crate) trait HalfVector: Vector<Scalar = f32> {
     /// # Safety
     ///
     /// For this and the next: the address is valid for one `u16` a lane.
     unsafe fn load_f16(from: *const u16) -> Self;
     unsafe fn store_f16(self, to: *mut u16);
+
+    /// # Safety
+    ///
+    /// For this and the next: the address is valid for one element a lane.
+    unsafe fn load_bf16(from: *const u16) -> Self;
+    unsafe fn load_i8(from: *const i8) -> Self;
 }

@@ -2,7 +2,7 @@
 
 use std::arch::aarch64::*;
 
-use super::{HalfVector, Vector};
+use super::{HalfVector, Isa, Vector};
 
 /// Applies an integer intrinsic to the bits of floats.
 macro_rules! on_bits {
@@ -30,15 +30,10 @@ impl Vector for F32 {
     type Scalar = f32;
     type Mask = uint32x4_t;
 
+    const ISA: Option<Isa> = Some(Isa::Neon);
     const LANES: usize = 4;
     const TILE_VECTORS: usize = 4;
     const SQUARE: usize = 4;
-
-    #[inline]
-    #[target_feature(enable = "neon")]
-    unsafe fn vectorize<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
 
     methods! {
         fn splat(value: f32) -> Self = Self(vdupq_n_f32(value));
@@ -91,6 +86,11 @@ impl Vector for F32 {
 impl HalfVector for F32 {
     methods! {
         unsafe fn load_f16(from: *const u16) -> Self = Self(vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))));
+        unsafe fn load_bf16(from: *const u16) -> Self = Self(vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(from))));
+        unsafe fn load_i8(from: *const i8) -> Self = {
+            let bytes = vreinterpret_s8_u32(vdup_n_u32(from.cast::<u32>().read_unaligned()));
+            Self(vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(bytes)))))
+        };
         unsafe fn store_f16(self, to: *mut u16) = vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(self.0)));
     }
 }
@@ -99,15 +99,10 @@ impl Vector for F64 {
     type Scalar = f64;
     type Mask = uint64x2_t;
 
+    const ISA: Option<Isa> = Some(Isa::Neon);
     const LANES: usize = 2;
     const TILE_VECTORS: usize = 4;
     const SQUARE: usize = 2;
-
-    #[inline]
-    #[target_feature(enable = "neon")]
-    unsafe fn vectorize<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
 
     methods! {
         fn splat(value: f64) -> Self = Self(vdupq_n_f64(value));

@@ -3,7 +3,7 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
-use super::Vector;
+use super::{Isa, Vector};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pair<V>(V, V);
@@ -33,15 +33,10 @@ impl<V: Vector> Vector for Pair<V> {
     type Scalar = V::Scalar;
     type Mask = [V::Mask; 2];
 
+    const ISA: Option<Isa> = V::ISA;
     const LANES: usize = 2 * V::LANES;
     const TILE_VECTORS: usize = V::TILE_VECTORS / 2;
     const SQUARE: usize = V::SQUARE;
-
-    #[cfg_attr(optimized, inline(always))]
-    unsafe fn vectorize<R>(body: impl FnOnce() -> R) -> R {
-        // SAFETY: the caller's promise.
-        unsafe { V::vectorize(body) }
-    }
 
     halves!(
         mul_add(factor, addend),

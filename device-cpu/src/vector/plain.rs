@@ -3,9 +3,9 @@
 
 use std::array::from_fn;
 
-use demitasse_core::f16;
+use demitasse_core::{bf16, f16};
 
-use super::{HalfVector, Vector};
+use super::{HalfVector, Isa, Vector};
 
 macro_rules! plain {
     ($name:ident, $float:ident, $lanes:literal) => {
@@ -30,13 +30,10 @@ macro_rules! plain {
             type Scalar = $float;
             type Mask = [bool; $lanes];
 
+            const ISA: Option<Isa> = None;
             const LANES: usize = $lanes;
             const TILE_VECTORS: usize = 4;
             const SQUARE: usize = $lanes / 2;
-
-            unsafe fn vectorize<R>(body: impl FnOnce() -> R) -> R {
-                body()
-            }
 
             methods! {
                 fn splat(value: $float) -> Self = Self([value; $lanes]);
@@ -80,6 +77,8 @@ plain!(F64, f64, 8);
 impl HalfVector for F32 {
     methods! {
         unsafe fn load_f16(from: *const u16) -> Self = Self(from.cast::<[f16; 16]>().read().map(f16::to_f32));
+        unsafe fn load_bf16(from: *const u16) -> Self = Self(from.cast::<[bf16; 16]>().read().map(bf16::to_f32));
+        unsafe fn load_i8(from: *const i8) -> Self = Self(from.cast::<[i8; 16]>().read().map(f32::from));
         unsafe fn store_f16(self, to: *mut u16) = to.cast::<[f16; 16]>().write(self.0.map(f16::from_f32));
     }
 }

@@ -1,18 +1,20 @@
 //! Convolution and pooling. Their kernels take contiguous operands of the type that they compute
 //! in, and any other operand goes through a copy in scratch.
 
+mod channels_last;
 mod conv;
 mod pool;
-mod unfold;
 
 use demitasse_core::device::{Geometry, Operand, Window};
-use demitasse_core::pattern::Joint;
+use demitasse_core::pattern::{Joint, Pattern};
 
-use crate::crew::Crew;
-use crate::engine::{Engine, Scratch};
-use crate::matrix::Matrix;
+use crate::driver::{Driver, Scratch};
+use crate::matrix::{Matrix, first_element};
 use crate::nest::{Nest, Places};
+use crate::stages::Stages;
 use crate::vector::Float;
+use crate::workers::Workers;
+pub(crate) use channels_last::Layer;
 
 /// An operand's elements, in C order and as `T`.
 struct Dense<'a, T> {
@@ -22,19 +24,27 @@ struct Dense<'a, T> {
 
 /// The dense operands of a task: its first two inputs, or one twice, and its output.
 struct Windows<'a, T> {
-    engine: Engine<'a, T>,
+    driver: Driver<'a, T>,
     geometry: Geometry,
     inputs: [*mut T; 2],
     output: *mut T,
     /// What the results are added to.
     addend: Option<&'a Operand<'a>>,
+    stages: Stages<'a, T>,
 }
 
-impl<'a, T: Float> Engine<'a, T> {
+impl<'a, T: Float> Driver<'a, T> {
     #[inline(never)]
     pub(crate) fn window(&self, window: Window) -> Option<()> {
         type Kernel<'a, T> = unsafe fn(&Windows<'a, T>) -> Option<()>;
-        let (task, geometry) = (self.task, Geometry::of(self.task)?);
+        let task = self.task;
+        // A plan of the first release expects the scratch of the kernels below.
+        match Layer::of(self).filter(|_| !task.follows_v1_plan()) {
+            Some(layer) if layer.gains_by_pack() => return layer.convolve(),
+            Some(layer) if layer.pool().is_some() => return Some(()),
+            _ => {}
+        }
+        let geometry = Geometry::of(task).or_else(|| Geometry::of_padded(task))?;
         let (kernel, inputs): (Kernel<'a, T>, _) = match window {
             Window::Conv => (Windows::conv, 2),
             Window::ConvInputGrad => (Windows::conv_input_gradient, 2),
@@ -54,11 +64,15 @@ impl<'a, T: Float> Engine<'a, T> {
         };
         let output = self.dense(task.output())?;
         let windows = Windows {
-            engine: *self,
+            driver: *self,
             geometry,
             inputs: [first.start, second.as_ref().unwrap_or(&first).start],
             output: output.start,
             addend: task.inputs().get(inputs),
+            stages: match (window, &output.copy) {
+                (Window::Conv, None) => self.take_stages(),
+                _ => Stages::none(self.kernels),
+            },
         };
         // SAFETY: the operands are those of the kernel, and a copy has its operand's dims.
         unsafe {
@@ -74,11 +88,11 @@ impl<'a, T: Float> Engine<'a, T> {
         let pattern = operand.pattern();
         if operand.dtype() == T::DTYPE && pattern.is_contiguous() {
             return Some(Dense {
-                start: operand.address::<T>().wrapping_add(pattern.offset()),
+                start: first_element(operand),
                 copy: None,
             });
         }
-        let copy = self.scratch(Crew::ALONE, pattern.numel())?;
+        let copy = self.scratch(Workers::ALONE, pattern.numel())?;
         Some(Dense {
             start: copy.of(0),
             copy: Some(copy),
@@ -102,18 +116,23 @@ impl<'a, T: Float> Engine<'a, T> {
         dense: *mut T,
         into_dense: bool,
     ) {
-        let contiguous = like.pattern().to_contiguous();
-        let mut sides = [
-            (&contiguous, Matrix::dense(dense, 0)),
-            (operand.pattern(), Matrix::of(operand, 0)),
-        ];
-        if !into_dense {
-            sides.reverse();
-        }
-        let joint = Joint::new(sides.map(|side| side.0))
-            .expect("the operand broadcasts to the dense elements");
-        let [to, from] = [0, 1].map(|side| sides[side].1.offset(joint.offsets()[side] as isize));
+        let dense = (like.pattern().to_contiguous(), Matrix::dense(dense, 0));
+        let operand = (*operand.pattern(), Matrix::of(operand, 0));
         // SAFETY: the caller promises the dense elements.
+        unsafe {
+            match into_dense {
+                true => self.copy_between(dense, operand),
+                false => self.copy_between(operand, dense),
+            }
+        }
+    }
+
+    /// Each side is a pattern, and where its memory index 0 lies. `from` broadcasts to `to`.
+    unsafe fn copy_between(&self, to: (Pattern, Matrix), from: (Pattern, Matrix)) {
+        let joint = Joint::new([&to.0, &from.0]).expect("the one broadcasts to the other");
+        let [to, from] = [(to.1, 0), (from.1, 1)]
+            .map(|(start, side)| start.offset(joint.offsets()[side] as isize));
+        // SAFETY: the caller promises both sides.
         unsafe { self.copy_nest(Nest::of(&joint), Places([to, from, from, from])) }
     }
 }
@@ -124,11 +143,11 @@ impl<T: Float> Windows<'_, T> {
         let Some(addend) = self.addend else {
             return false;
         };
-        let output = self.engine.task.output();
-        let in_place = Matrix::of(addend, addend.pattern().offset()).start == self.output.cast();
+        let output = self.driver.task.output();
+        let in_place = Matrix::first(addend).start == self.output.cast();
         if !in_place {
             // SAFETY: the addend broadcasts to the output, and shares no element with this one.
-            unsafe { self.engine.copy_dense(addend, output, self.output, true) };
+            unsafe { self.driver.copy_dense(addend, output, self.output, true) };
         }
         true
     }

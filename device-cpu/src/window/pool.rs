@@ -3,17 +3,18 @@
 use demitasse_core::device::Geometry;
 
 use super::Windows;
-use crate::leaf::{PoolLeaf, Pooling};
+use crate::microkernel::{PoolArgs, PoolKernel};
 use crate::vector::Float;
 
 /// The rough picoseconds of a tap.
-const TAP: usize = 400;
+const TAP_COST: usize = 400;
 
-/// Whether the leaves can take a pooling. They sum a window in one run, and name a tap by its
-/// distance from the first, in the stored bits of a float's mantissa.
+/// Whether the micro-kernels can take a pooling. They sum a window in one run, and name a tap by
+/// its distance from the first, in the stored bits of a float's mantissa.
 pub(super) fn suits(geometry: &Geometry) -> bool {
     let [height, width] = geometry.kernel;
-    height * width <= 256 && height * geometry.input_size[1] <= 1 << f32::MANTISSA_BITS
+    let rows = (height - 1) * geometry.dilation[0] + 1;
+    height * width <= 256 && rows.saturating_mul(geometry.input_size[1]) <= 1 << f32::MANTISSA_BITS
 }
 
 impl<T: Float> Windows<'_, T> {
@@ -21,7 +22,7 @@ impl<T: Float> Windows<'_, T> {
         // SAFETY: the caller's promise.
         unsafe {
             self.pool(
-                self.engine.leaves.pool.max,
+                self.driver.kernels.pool.max,
                 self.inputs[0],
                 self.output,
                 None,
@@ -34,7 +35,7 @@ impl<T: Float> Windows<'_, T> {
         // SAFETY: the caller's promise.
         unsafe {
             self.pool(
-                self.engine.leaves.pool.mean,
+                self.driver.kernels.pool.mean,
                 self.inputs[0],
                 self.output,
                 None,
@@ -48,7 +49,7 @@ impl<T: Float> Windows<'_, T> {
         // SAFETY: the caller's promise.
         unsafe {
             self.pool(
-                self.engine.leaves.pool.max_gradient,
+                self.driver.kernels.pool.max_gradient,
                 x,
                 dy,
                 Some(self.output),
@@ -58,11 +59,11 @@ impl<T: Float> Windows<'_, T> {
     }
 
     pub(super) unsafe fn avg_pool_gradient(&self) -> Option<()> {
-        let (leaf, dx) = (self.engine.leaves.pool.mean_gradient, self.output);
-        // SAFETY: the caller's promise. The leaf reads no `x`.
+        let (kernel, dx) = (self.driver.kernels.pool.mean_gradient, self.output);
+        // SAFETY: the caller's promise. The micro-kernel reads no `x`.
         unsafe {
             self.pool(
-                leaf,
+                kernel,
                 dx,
                 self.inputs[0],
                 Some(dx),
@@ -73,19 +74,19 @@ impl<T: Float> Windows<'_, T> {
 
     unsafe fn pool(
         &self,
-        leaf: PoolLeaf<T>,
+        kernel: PoolKernel<T>,
         x: *mut T,
         y: *mut T,
         dx: Option<*mut T>,
         clears: bool,
     ) -> Option<()> {
         let (planes, [input, output]) = (self.geometry.batch * self.geometry.groups, self.planes());
-        let crew = self
-            .engine
-            .crew((planes * output).saturating_mul(self.taps()), TAP);
+        let workers = self
+            .driver
+            .workers((planes * output).saturating_mul(self.taps()), TAP_COST);
         // SAFETY: the operands are dense, and each plane belongs to one job.
         unsafe {
-            crew.share(planes, &|_, some| {
+            workers.share(planes, &|_, some| {
                 for plane in some {
                     let dx = dx.map_or(std::ptr::null_mut(), |dx| dx.add(plane * input));
                     if clears {
@@ -96,7 +97,7 @@ impl<T: Float> Windows<'_, T> {
                         (planes - plane) * input,
                         y.add(plane * output),
                     );
-                    leaf(&Pooling {
+                    kernel(&PoolArgs {
                         geometry: &self.geometry,
                         x,
                         readable,
