@@ -1,17 +1,27 @@
 //! What the device promises beside right values, on the emulator and on a GPU alike.
 
 use demitasse::alloc::{Heap, kit};
-use demitasse::{DType, DeviceId, ErrorKind, Portable, Rng, ToVec};
+use demitasse::{DType, DeviceId, ErrorKind, Operation, Portable, Rng, Saves, ToVec};
 use demitasse_cuda::Cuda;
 
-use crate::{Result, ensure, within};
+use crate::{Result, ensure, ranges, within};
 
 pub fn check(gpu: &Cuda) -> Result<String> {
     kit::check_storage(gpu, 1 << 20)?;
-    let checks = [bad_indexes, full_memory, host_memory, across_devices, sums];
+    let checks = [
+        bad_indexes,
+        full_memory,
+        host_memory,
+        across_devices,
+        sums,
+        composites,
+    ];
     checks.iter().try_for_each(|check| check(gpu))?;
+    for check in ranges::CHECKS {
+        within(gpu, gpu, |ctx| Ok(check(ctx)?))?;
+    }
     gpu.trim()?;
-    Ok("bad indexes, full memory, borrowing, to_device, sums".into())
+    Ok("bad indexes, full memory, borrowing, to_device, sums, composites, ranges".into())
 }
 
 /// Fails unless `outcome` is an error of this kind whose text has these words.
@@ -48,6 +58,36 @@ fn bad_indexes(gpu: &Cuda) -> Result {
             )?;
             ensure!(loss.item::<f32>()?.is_nan(), "the loss is {loss}");
         }
+        Ok(())
+    })
+}
+
+/// A user's operation, with two results and one rule for both inputs.
+fn composites(gpu: &Cuda) -> Result {
+    static SUM_AND_DIFFERENCE: Operation = Operation::composite("sum_and_difference", |forward| {
+        let (a, b) = (forward.input(0)?, forward.input(1)?);
+        forward.also(a.sub(b)?)?;
+        a.add(b)
+    })
+    .with_joint_gradient(&[Saves::NOTHING], |step| {
+        for (dest, sign) in step.dests::<2>()?.iter().zip([1, -1]) {
+            if let Some(dest) = dest {
+                dest.add_to(&step.result_grad(0)?, 1, 1)?;
+                dest.add_to(&step.result_grad(1)?, sign, 1)?;
+            }
+        }
+        Ok(())
+    });
+
+    within(gpu, gpu, |ctx| {
+        let (a, b) = (
+            ctx.scalar(5)?.require_grad()?,
+            ctx.scalar(3)?.require_grad()?,
+        );
+        let [sum, difference] = SUM_AND_DIFFERENCE.call(&[&a, &b]).compose_all()?;
+        sum.mul(&difference)?.backward()?;
+        let slopes = [a.grad()?.item::<f32>()?, b.grad()?.item()?];
+        ensure!(slopes == [10.0, -6.0], "the slopes are {slopes:?}");
         Ok(())
     })
 }

@@ -8,7 +8,7 @@ use demitasse_cuda::seam::{Compiler, Family, GPU_PRELUDE, Kernel, Program, SETTI
 
 use crate::{Result, ensure};
 
-const FAMILIES: [Family; 4] = [Family::Map, Family::Lanes, Family::Index, Family::Window];
+const FAMILIES: [Family; 4] = [Family::Map, Family::Rowwise, Family::Index, Family::Window];
 const WIDE: [DType; 4] = [DType::F32, DType::F64, DType::I32, DType::I64];
 
 fn programs() -> Vec<Program> {
@@ -30,7 +30,7 @@ pub fn write_list(path: &str, kernels: &[Kernel]) -> Result {
 }
 
 pub fn all(capability: i32, list: &str) -> Result<String> {
-    let mut compiler = Compiler::new(capability)?;
+    let mut compiler = Compiler::new(capability, 13)?;
     ensure!(
         compiler.options[0].ends_with(&format!("sm_{capability}")),
         "{:?}",

@@ -9,7 +9,8 @@ use demitasse_cuda::seam::Kernel;
 use crate::behaviour::{self, refused};
 use crate::comparisons::{self, LAYOUTS};
 use crate::emulator::Model;
-use crate::{Result, compile, digits, ensure, report, suites, within};
+use crate::released_device::Released;
+use crate::{Result, compile, digits, ensure, programs, report, suites, within};
 
 pub fn suites() -> bool {
     let mut passed = true;
@@ -17,11 +18,29 @@ pub fn suites() -> bool {
         let check = || suites::conformance(&model.open()?.0, float, 1);
         passed &= report(&format!("emulated conformance {float}"), check);
     }
+    passed &= report("emulated windows on a released device", || {
+        suites::windows_on_a_released_device(&Model::SMALL.open()?.0)
+    });
     for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::F32) {
         let check = || suites::kit(&Model::SMALL.open()?.0, dtype);
         passed &= report(&format!("emulated kit {dtype}"), check);
     }
     passed
+}
+
+pub fn quantized() -> bool {
+    report(
+        "emulated quantised operations, on a released device",
+        || {
+            let gpu = &Model::SMALL.open()?.0;
+            suites::quantized(&Released(gpu), gpu)
+        },
+    )
+}
+
+pub fn programs() -> bool {
+    let check = |model: Model| report("emulated programs", || programs::check(&model.open()?.0));
+    check(Model::SMALL) & check(Model::REAL) & report("emulated graphs", programs::launches)
 }
 
 pub fn trials(list: &str) -> bool {

@@ -6,6 +6,12 @@ mod case;
 mod methods;
 #[path = "../../tests/conformance/player.rs"]
 mod player;
+#[path = "../../tests/quantized/player.rs"]
+mod quantized_player;
+#[path = "../../tests/lanes/ranges.rs"]
+mod ranges;
+#[path = "../../tests/conformance/released_device.rs"]
+mod released_device;
 #[path = "../../tests/conformance/values.rs"]
 mod values;
 
@@ -16,6 +22,8 @@ mod digits;
 mod emulated;
 mod emulator;
 mod mocked;
+mod neighbour;
+mod programs;
 mod random;
 mod suites;
 mod trials;
@@ -30,11 +38,13 @@ type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
 const USAGE: &str = "usage: checker COMMAND
   emulate-suites       the conformance cases and the device kit, on the test double
+  emulate-quantized    the cases of the quantised operations, on the test double
+  emulate-programs     captured programs as graphs, on the test double
   emulate-trials FILE  all else on the test double; lists in FILE the kernels that it used
   compile SM FILE      every program, and a sample of FILE's kernels, with NVRTC
-  mock                 failures of the driver and of cuBLAS, on a mock of both
-  gpu PART             on GPU 0: open, behaviour, huge, digits, sample, or conformance,
-                       kit, trials or cublas with a dtype, as in kit-f16";
+  mock                 the search for NVIDIA's libraries, and their failures, on mocks
+  gpu PART             on GPU 0: open, behaviour, no_pool, context, programs, huge, digits, sample,
+                       or conformance, kit, trials or cublas with a dtype, as in kit-f16";
 
 /// Makes a check fail unless something holds.
 macro_rules! ensure {
@@ -84,6 +94,12 @@ fn on_the_gpu(part: &str) -> Result<String> {
     match (suite, DType::ALL.iter().find(|dtype| dtype.name() == name)) {
         ("open", None) => Ok(gpu.name().into()),
         ("behaviour", None) => behaviour::check(gpu),
+        ("no_pool", None) => {
+            let gpu = &Cuda::without_pool(0)?;
+            Ok(format!("{}; {}", behaviour::check(gpu)?, sample(gpu)?))
+        }
+        ("context", None) => neighbour::keeps_its_context(|| behaviour::check(&Cuda::new(0)?)),
+        ("programs", None) => programs::check(gpu),
         ("huge", None) => behaviour::huge(gpu),
         ("digits", None) => digits::train(demitasse::cuda::context()?, 30, 0.97),
         ("sample", None) => sample(gpu),
@@ -110,12 +126,14 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let passed = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["emulate-suites"] => emulated::suites(),
+        ["emulate-quantized"] => emulated::quantized(),
+        ["emulate-programs"] => emulated::programs(),
         ["emulate-trials", list] => emulated::trials(list),
         ["compile", sm, list] => report(&format!("NVRTC for sm_{sm}"), || {
             compile::all(sm.parse()?, list)
         }),
         ["mock"] => report("mocked libraries", mocked::all),
-        ["mock-session"] => report("session", mocked::session),
+        ["mock-session"] => report("session", || neighbour::keeps_its_context(mocked::session)),
         ["gpu", part] => report(part, || on_the_gpu(part)),
         _ => report("usage", || Err(USAGE.into())),
     };

@@ -27,7 +27,16 @@ TOOLKITS = [
 # Each stage's limit, in seconds.
 OPENING, CHECKING, SANITIZING, TIMING = 20, 140, 100, 190
 DTYPES = ["f32", "f64", "f16", "bf16", "i8", "i16", "i32", "i64", "u8", "bool"]
-PARTS = ["behaviour", "huge", "digits", "conformance-f32", "conformance-f64"]
+PARTS = [
+    "behaviour",
+    "no_pool",
+    "context",
+    "programs",
+    "huge",
+    "digits",
+    "conformance-f32",
+    "conformance-f64",
+]
 PARTS += [f"{suite}-{dtype}" for suite in ["kit", "trials"] for dtype in DTYPES]
 PARTS += [f"cublas-{dtype}" for dtype in DTYPES[:4]]
 # How often each elementwise workload passes over a matrix, counting reads and writes.
@@ -130,11 +139,11 @@ def print_times(lines: list[str]) -> None:
     times = {(row[0], row[1]): float(row[3]) for row in rows if len(row) == 4}
     has_peer = any(library == "pytorch" for _, library in times)
     copy = nanoseconds_to_copy(2**24) if has_peer else None
-    print(f"\n{'workload':22}{'us':>10}{'PyTorch':>10}{'speed-up':>10}{'of copy':>9}  target")
-    for name in dict.fromkeys(name for name, _ in times):
-        ours, theirs = times.get((name, "demitasse")), times.get((name, "pytorch"))
-        if not ours:
+    print(f"\n{'workload':26}{'us':>10}{'PyTorch':>10}{'speed-up':>10}{'of copy':>9}  target")
+    for (name, library), ours in times.items():
+        if not library.startswith("demitasse"):
             continue
+        theirs = times.get((name, "pytorch"))
         passes = PASSES.get(name.removesuffix("_16m")) if name.endswith("_16m") else None
         share = copy / 2 * passes / ours if copy and passes else None
         is_met = None
@@ -147,7 +156,8 @@ def print_times(lines: list[str]) -> None:
         peer = f"{theirs / 1e3:10.1f}{theirs / ours:10.2f}" if theirs else " " * 20
         bandwidth = f"{share:9.0%}" if share else " " * 9
         verdict = {None: "", True: "met", False: "MISSED"}[is_met]
-        print(f"{name:22}{ours / 1e3:10.1f}{peer}{bandwidth}  {verdict}".rstrip())
+        label = name + library.removeprefix("demitasse").replace("-", ", ")
+        print(f"{label:26}{ours / 1e3:10.1f}{peer}{bandwidth}  {verdict}".rstrip())
 
 
 def main() -> int:

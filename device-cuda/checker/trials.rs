@@ -2,7 +2,7 @@
 
 use demitasse::autograd::grad;
 use demitasse::prelude::*;
-use demitasse::{ConvOptions, Rng};
+use demitasse::{ConvOptions, Padding, PoolOptions, Rng};
 
 use crate::random;
 
@@ -102,8 +102,8 @@ trials! {
     "any and all" [40, 3] => |x| x.gt(0)?.any([1], false)?.bitwise_xor(&x.all([1], false)?);
 
     "sum in parts" [8200] => |x| x.sum_all();
-    "sum across lanes" [300, 33] => |x| x.sum([0], false);
-    "sum of many lanes" [260, 17] => |x| x.sum([1], false);
+    "sum across rows" [300, 33] => |x| x.sum([0], false);
+    "sum of many rows" [260, 17] => |x| x.sum([1], false);
     "sum by two warps" [3, 530] => |x| x.sum([1], false);
     "sum by vectors" [2, 1040] => |x| x.sum([1], false);
     "argmax by vectors" [2, 1040] => |x| x.argmax(1, false);
@@ -112,9 +112,9 @@ trials! {
     "dot product" [700] by [700] => |a, b| a.matmul(b);
     "max in parts" [2100, 2] => |x| x.max([0], false);
     "argmax in parts" [8200] => |x| x.argmax(0, false);
-    "argmin across lanes" [300, 33] => |x| x.argmin(0, false);
+    "argmin across rows" [300, 33] => |x| x.argmin(0, false);
     "cumsum in parts" [8200] => |x| x.cumsum(0);
-    "cumsum across lanes" [270, 17] => |x| x.cumsum(0);
+    "cumsum across rows" [270, 17] => |x| x.cumsum(0);
     "std in parts" [270, 17] => |x| x.std([0], false, 1);
     "logsumexp in parts" [270, 17] => |x| x.logsumexp([0], false);
     "softmax in parts" [270, 17] => |x| x.softmax(0);
@@ -141,8 +141,19 @@ trials! {
     "pools side by side" [2, 3, 13, 20] => |x| x.max_pool2d([2, 3], [2, 3])?.avg_pool2d([4, 2], [4, 2])?.add(&x.avg_pool2d([8, 6], [8, 6])?)?.add(&x.max_pool2d([7, 6], [7, 6])?);
     "pools with gaps" [2, 2, 14] => |x| x.max_pool1d(2, 3)?.avg_pool1d(1, 2);
     "large windows" [1, 2, 13, 12] by [2, 2, 6, 6] => |x, w| x.conv2d(w, None, ConvOptions::new().padding(3))?.max_pool2d(6, 1)?.avg_pool2d(6, 2);
+    "padded pools" [2, 9, 8] => |x| x.max_pool2d_with(PoolOptions::new(3).stride(2).padding(1).ceil_mode(true))?.avg_pool2d_with(PoolOptions::new(2).pad(Padding::Same).count_include_pad(false));
+    "large dilated pools" [1, 13, 12] => |x| x.max_pool2d_with(PoolOptions::new(6).stride(1).dilation([2, 1]).padding(3))?.avg_pool2d_with(PoolOptions::new(6).stride(2).dilation([1, 2]).pad(Padding::Same));
+    "pointwise conv with padding after" [2, 3, 4] by [2, 3, 1] => |x, w| x.conv1d(w, None, ConvOptions::new().pad(Padding::sides(0, 2)));
     "pool twice" [1, 7, 7] => |x| pool_twice(x);
     "embedding" [11, 6] => |table| table.index_select(0, &indexes(table, &[600], 11)?);
     "histogram" [5] by [1100] => |x, a| x.scatter_add(0, &indexes(x, &[1100], 5)?, a);
+    "scatter with repeats" [3, 40] by [3, 300] => |x, a| x.scatter(1, &indexes(x, &[2, 300], 37)?, a);
+    "sort" [2, 3, 301] => |x| x.sort(2, false).map(|sorted| sorted.0);
+    "sort down columns" [70, 5] => |x| x.argsort(0, true);
+    "top of long rows" [3, 1100] => |x| x.topk(37, 1, true).map(|top| top.1);
+    "top of rows of one" [5, 1] => |x| x.topk(1, 1, false).map(|top| top.1);
+    "remainder" [3, 48] by [48] => |a, b| a.remainder(b);
+    "floor_divide" [3, 48] by [48] => |a, b| a.floor_divide(b);
+    "atan2" [3, 48] by [48] => |y, x| y.atan2(x);
     "sparse scatter" [3, 200] by [3, 7] => |x, a| x.scatter_add(1, &indexes(x, &[3, 7], 200)?, a);
 }

@@ -50,7 +50,7 @@ struct Fault {
 };
 
 struct Side {
-    i64 input, output, kernel, dilation, tap_stride;
+    i64 input, output, kernel, dilation, tap_stride, padding, counted_start, counted_end;
 };
 
 DEVICE int dtype(int k) { return DTYPES >> 4 * k & 15; }
@@ -62,8 +62,10 @@ struct Args {
     Fault *fault;
     Nest outer, inner;
     union {
-        struct { u64 team, gap, parts, part_len, stage; u64 *partials; } lanes;
+        struct { u64 team, gap, parts, part_len, stage; u64 *partials; } teams;
         struct { i64 dim, stride, owners, part_len, part_stride; } table;
+        struct { i64 len, stride, count, is_descending, run, pairs, shares, share; } sort;
+        struct { u64 key, drop_threshold; } random;
         Side sides[2];
     };
 

@@ -2,7 +2,16 @@
 
 DEVICE W sign_of(W x) { return (W)((x > 0) - (x < 0)); }
 
+// Whether the remainder of a truncating division shows that it rounded up.
+DEVICE bool is_opposed(W rest, W divisor) { return rest != 0 && (rest < 0) != (divisor < 0); }
+
 #if IS_FLOAT
+
+DEVICE W modulo(W a, W b) { return MATH(fmod, a, b); }
+DEVICE W nearest_whole(W x) {
+    const W below = MATH(floor, x);
+    return x - below > (W)0.5 ? below + 1 : below;
+}
 
 DEVICE W normal_cdf(W x) { return (W)0.5 * (1 + MATH(erf, x * (W)0.70710678118654752440)); }
 DEVICE W share_of_greater(W g, W a, W b) { return a < b ? 0 : a == b ? g * (W)0.5 : g; }
@@ -18,7 +27,7 @@ DEVICE W as_stored(W x) {
 
 // SplitMix64, as `Rng::bits_at`.
 DEVICE u64 random_bits(const Args &args, i64 place) {
-    u64 z = (u64)args.scalars[2] + ((u64)place + 1) * 0x9e3779b97f4a7c15ull;
+    u64 z = args.random.key + ((u64)place + 1) * 0x9e3779b97f4a7c15ull;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9ull;
     z = (z ^ z >> 27) * 0x94d049bb133111ebull;
     return z ^ z >> 31;
@@ -38,6 +47,7 @@ DEVICE W formula_of_type(const Args &args, W a, W b, W c, i64 place) {
     case Recip: return 1 / a;
     case Sin: return MATH(sin, a);
     case Cos: return MATH(cos, a);
+    case Atan2: return MATH(atan2, a, b);
     case Tanh: return MATH(tanh, a);
     case Sigmoid: return logistic(a);
     case Erf: return MATH(erf, a);
@@ -75,12 +85,15 @@ DEVICE W formula_of_type(const Args &args, W a, W b, W c, i64 place) {
         W u = (W)((u32)(bits >> 32) | 1) * (W)0x1p-32, v = (W)(u32)bits * (W)0x1p-32;
         return s0 + s1 * MATH(sqrt, -2 * MATH(log, u)) * MATH(cos, (W)6.28318530717958647692 * v);
     }
-    case Dropout: return a * ((u32)(random_bits(args, place) >> 32) < (u32)args.scalars[1] ? 0 : s0);
+    case Dropout: return a * ((u32)(random_bits(args, place) >> 32) < (u32)args.random.drop_threshold ? 0 : s0);
     default: __trap(); return 0;
     }
 }
 
 #else
+
+DEVICE W modulo(W a, W b) { return b == 0 || b == -1 ? 0 : a % b; }
+DEVICE W nearest_whole(W x) { return x; }
 
 DEVICE W formula_of_type(const Args &, W a, W b, W, i64) {
     switch (OP) {
@@ -123,8 +136,16 @@ DEVICE W formula(const Args &args, W a, W b, W c, i64 place) {
     case Sub: return minus(a, b);
     case Mul: return times(a, b);
     case Div: return over(a, b);
-    case Maximum: return greater(a, b);
-    case Minimum: return lesser(a, b);
+    case Remainder: {
+        const W rest = modulo(a, b);
+        return is_opposed(rest, b) ? plus(rest, b) : rest;
+    }
+    case FloorDivide: {
+        const W rest = modulo(a, b), quotient = minus(over(minus(a, rest), b), (W)is_opposed(rest, b));
+        return b == 0 ? over(a, b) : quotient == 0 ? times(over(a, b), (W)0) : nearest_whole(quotient);
+    }
+    case Maximum: return maximum(a, b);
+    case Minimum: return minimum(a, b);
     case Eq: return a == b;
     case Ne: return a != b;
     case Lt: return a < b;

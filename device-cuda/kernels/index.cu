@@ -27,7 +27,19 @@ DEVICE void scatter_add(const Args &args) {
     }
 }
 
+// A maximum is the same in any order, so atomics will do.
+DEVICE void scatter_max(const Args &args) {
+    GRID_STRIDE(element, args.outer.count) {
+        const Offsets at = args.outer.locate(element);
+        const i64 index = args.read<i64>(1, at);
+        if (args.admits(index, args.table.dim))
+            atomicMax((i32 *)args.address[OUTPUT] + at.of[OUTPUT] + index * args.table.stride, args.read<i32>(0, at));
+    }
+}
+
 KERNEL(args) {
     if (OP == Gather) gather(args);
+    else if (OP == ArgSort) merge_runs(args);
+    else if (OP == ScatterMax) scatter_max(args);
     else scatter_add(args);
 }

@@ -48,9 +48,9 @@ DEVICE void map_vector(const Args &args, const Offsets &at) {
 // The output runs along the first inner loop, and the inputs in MASK along the second. Those pass
 // through shared memory, so that every access to the GPU's memory is of neighbours.
 template <int SIDE> DEVICE void map_tiles(const Args &args) {
-    constexpr int ROWS = BLOCK / SIDE, TURNS = SIDE / ROWS;
+    constexpr int ROWS = BLOCK / SIDE, STEPS = SIDE / ROWS;
     // The extra column spreads a column over all banks.
-    __shared__ W turned[SIDE][SIDE + 1];
+    __shared__ W transposed[SIDE][SIDE + 1];
     const Axis &across = args.inner.axes[0], &down = args.inner.axes[1];
     const u32 x = threadIdx.x % SIDE, y = threadIdx.x / SIDE;
     for (u64 tile = blockIdx.x; tile < args.outer.count; tile += gridDim.x) {
@@ -62,30 +62,30 @@ template <int SIDE> DEVICE void map_tiles(const Args &args) {
         const Offsets corner = args.outer.locate(tile);
         const auto at = [&](u32 column, u32 row) { return corner.advanced(column, across).advanced(row, down); };
         // All reads are on their way before the first is needed.
-        W values[INPUTS][TURNS];
+        W values[INPUTS][STEPS];
 #pragma unroll
         for (int k = 0; k < INPUTS; k++)
 #pragma unroll
-            for (int turn = 0; turn < TURNS; turn++) {
-                const u32 line = y + turn * ROWS, column = is_marked(k) ? line : x, row = is_marked(k) ? x : line;
-                values[k][turn] = column < width && row < height ? input(args, k, at(column, row)) : 0;
+            for (int step = 0; step < STEPS; step++) {
+                const u32 line = y + step * ROWS, column = is_marked(k) ? line : x, row = is_marked(k) ? x : line;
+                values[k][step] = column < width && row < height ? input(args, k, at(column, row)) : 0;
             }
 #pragma unroll
         for (int k = 0; k < INPUTS; k++) {
             if (!is_marked(k)) continue;
 #pragma unroll
-            for (int turn = 0; turn < TURNS; turn++) turned[y + turn * ROWS][x] = values[k][turn];
+            for (int step = 0; step < STEPS; step++) transposed[y + step * ROWS][x] = values[k][step];
             __syncthreads();
 #pragma unroll
-            for (int turn = 0; turn < TURNS; turn++) values[k][turn] = turned[x][y + turn * ROWS];
+            for (int step = 0; step < STEPS; step++) values[k][step] = transposed[x][y + step * ROWS];
             __syncthreads();
         }
 #pragma unroll
-        for (int turn = 0; turn < TURNS; turn++) {
-            const u32 row = y + turn * ROWS;
+        for (int step = 0; step < STEPS; step++) {
+            const u32 row = y + step * ROWS;
             if (x >= width || row >= height) continue;
             const Offsets here = at(x, row);
-            args.write(here, formula(args, values[0][turn], values[1][turn], values[2][turn], args.counter(PLACE, here)));
+            args.write(here, formula(args, values[0][step], values[1][step], values[2][step], args.counter(PLACE, here)));
         }
     }
 }

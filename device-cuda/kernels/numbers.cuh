@@ -22,8 +22,14 @@ template <class T> DEVICE T times(T a, T b) { return (typename Type<T>::Wrapping
 template <class T> DEVICE T negated(T a) { return -(typename Type<T>::Wrapping)a; }
 template <class T> DEVICE bool is_nan(T a) { return a != a; }
 template <class T> DEVICE bool is_finite(T a) { return !is_nan(minus(a, a)); }
-template <class T> DEVICE T greater(T a, T b) { return a > b || is_nan(a) ? a : b; }
-template <class T> DEVICE T lesser(T a, T b) { return a < b || is_nan(a) ? a : b; }
+
+// NaN if either is. Of equals they keep `a`, so a zero keeps its sign.
+template <class T> DEVICE T greater(T a, T b) { return b > a || is_nan(b) ? b : a; }
+template <class T> DEVICE T lesser(T a, T b) { return b < a || is_nan(b) ? b : a; }
+
+// The same with +0 above -0, so that the order of the two is no matter. A sum of zeros is -0 only if both are.
+template <class T> DEVICE T maximum(T a, T b) { return a == 0 && b == 0 ? a + b : greater(a, b); }
+template <class T> DEVICE T minimum(T a, T b) { return a == 0 && b == 0 ? -(-a - b) : lesser(a, b); }
 
 template <class T> DEVICE T over(T a, T b) {
     if constexpr (Type<T>::is_float) return a / b;

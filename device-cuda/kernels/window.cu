@@ -4,9 +4,11 @@
 // Operands 0 and 1 are the inputs and 2 is the addend. Operands 3 and 4 count the row and the column
 // of `x`. The two inner loops have the inputs' strides within a plane, and the windows' as lengths.
 // MASK has a small window's height and width, a byte each, so that its loops unroll. Otherwise it is 0.
-// WIDTH is 1 if a thread makes a whole window of a pool's gradient, and not one element.
+// WIDTH is 1 if a thread makes a whole window of a pool's gradient, and not one element. It is 2 if
+// a pool's windows may be dilated or lie partly beside `x`.
 
 constexpr int ADDEND = 2, ROW = 3, COLUMN = 4;
+#define IS_PADDED (WIDTH == 2)
 
 // `I` holds any position or distance within a plane.
 template <class I> struct Planes {
@@ -17,17 +19,32 @@ template <class I> struct Planes {
     // The windows along one side of the plane.
     struct Edge {
         const Axis &axis;
-        I input, output, kernel, dilation, tap_stride, stride;
+        I input, output, kernel, dilation, tap_stride, stride, padding, counted_start, counted_end;
 
         DEVICE Edge(const Axis &axis, const Side &side, int known_kernel)
             : axis(axis), input(side.input), output(side.output), kernel(MASK ? known_kernel : side.kernel),
-              dilation(side.dilation), tap_stride(side.tap_stride), stride(axis.len) {}
+              dilation(side.dilation), tap_stride(side.tap_stride), stride(axis.len),
+              padding(IS_PADDED ? side.padding : 0), counted_start(side.counted_start), counted_end(side.counted_end) {}
 
         DEVICE bool holds(I q) const { return q >= 0 && q < input; }
 
-        // The positions of `y` whose pooling windows cover `q`.
-        DEVICE I first_covering(I q) const { return q < kernel ? 0 : (I)axis.quotient(q - kernel) + 1; }
+        // The distance between a pool's taps, and from its first to past its last.
+        DEVICE I gap() const { return IS_PADDED ? dilation : 1; }
+        DEVICE I reach() const { return (kernel - 1) * gap() + 1; }
+
+        // Where the pooling window of a position of `y` starts in `x`.
+        DEVICE I corner(I position) const { return position * stride - padding; }
+
+        // The taps that a mean counts, of the window that starts at `first`.
+        DEVICE I counted(I first) const {
+            const auto before = [&](I q) { return q <= first ? (I)0 : lesser<I>((q - first - 1) / dilation + 1, kernel); };
+            return IS_PADDED ? before(counted_end) - before(counted_start) : kernel;
+        }
+
+        // The positions of `y` whose pooling windows span `q`, which counts from the start of the padding.
+        DEVICE I first_covering(I q) const { return q < reach() ? 0 : (I)axis.quotient(q - reach()) + 1; }
         DEVICE I last_covering(I q) const { return lesser<I>(axis.quotient(q), output - 1); }
+        DEVICE bool has_tap(I position, I q) const { return (q - position * stride) % gap() == 0; }
 
         // The position of `y` whose tap lies on `q`, or -1.
         DEVICE I source(I q, I tap) const {
@@ -52,28 +69,38 @@ template <class I> struct Planes {
             for (I j = 0; j < across.kernel; j++) visit(i, j);
     }
 
-    DEVICE W taps() const { return (W)((i64)down.kernel * across.kernel); }
+    // Visits the places of a pooling window's taps on `x`.
+    template <class Visit> DEVICE void each_place(Position corner, Visit visit) const {
+        each_tap([&](I i, I j) {
+            const Position p = {corner.row + i * down.gap(), corner.column + j * across.gap()};
+            if (!IS_PADDED || (down.holds(p.row) && across.holds(p.column))) visit(p);
+        });
+    }
+
+    DEVICE Position corner_of(Position p) const { return {down.corner(p.row), across.corner(p.column)}; }
+    DEVICE W divisor(Position corner) const { return (W)((i64)down.counted(corner.row) * across.counted(corner.column)); }
     DEVICE I unfolded(I i, I j) const { return i * down.tap_stride + j * across.tap_stride; }
 
     // The last NaN of a window of operand `k`, or else the first of its greatest elements.
     DEVICE Position winner(int k, Position corner) const {
         Position found = corner;
         W best = lowest<W>();
-        each_tap([&](I i, I j) {
-            const Position p = {corner.row + i, corner.column + j};
+        bool is_first = IS_PADDED;
+        each_place(corner, [&](Position p) {
             const W x = read(k, p);
-            if (x > best || is_nan(x)) best = x, found = p;
+            if (is_first || x > best || is_nan(x)) best = x, found = p;
+            is_first = false;
         });
         return found;
     }
 
-    // Visits the positions of `y` whose pooling windows cover this one of `x`.
+    // Visits the positions of `y` whose pooling windows have a tap on this one of `x`.
     template <class Visit> DEVICE void each_covering(Visit visit) const {
 #pragma unroll 1
         for (I row = down.first_covering(here.row); row <= down.last_covering(here.row); row++)
 #pragma unroll 1
             for (I column = across.first_covering(here.column); column <= across.last_covering(here.column); column++)
-                visit(Position{row, column});
+                if (down.has_tap(row, here.row) && across.has_tap(column, here.column)) visit(Position{row, column});
     }
 
     // Copies the window of `x` to a column of the output, with zeros for the padding.
@@ -98,7 +125,7 @@ template <class I> struct Planes {
         each_tap([&](I i, I j) {
             if (!down.holds(here.row + i) || !across.holds(here.column + j)) return;
             const bool has_won = here.row + i == won.row && here.column + j == won.column;
-            const W share = OP == MaxPoolGrad ? (has_won ? gradient : (W)0) : over(gradient, taps());
+            const W share = OP == MaxPoolGrad ? (has_won ? gradient : (W)0) : over(gradient, divisor(here));
             args.write_adding(ADDEND, at.advanced(i, down.axis).advanced(j, across.axis), plus((W)0, share));
         });
     }
@@ -118,16 +145,16 @@ template <class I> struct Planes {
         case MaxPoolGrad:
             each_covering([&](Position p) {
                 const W gradient = read(0, p);
-                const Position won = winner(1, {p.row * down.stride, p.column * across.stride});
-                total.add(won.row == here.row && won.column == here.column ? gradient : (W)0);
+                const Position won = winner(1, corner_of(p));
+                total.add(won.row + down.padding == here.row && won.column + across.padding == here.column ? gradient : (W)0);
             });
             return total.sum;
         case AvgPool:
-            each_tap([&](I i, I j) { total.add(read(0, {here.row + i, here.column + j})); });
-            return over(total.sum, taps());
+            each_place(here, [&](Position p) { total.add(read(0, p)); });
+            return over(total.sum, divisor(here));
         case AvgPoolGrad:
-            each_covering([&](Position p) { total.add(read(0, p)); });
-            return over(total.sum, taps());
+            each_covering([&](Position p) { total.add(IS_PADDED ? over(read(0, p), divisor(corner_of(p))) : read(0, p)); });
+            return IS_PADDED ? total.sum : over(total.sum, divisor(here));
         default: __trap(); return 0;
         }
     }

@@ -1,6 +1,6 @@
 //! Loops over strided operands, and the argument in which a kernel gets them.
 
-use demitasse_core::device::Operand;
+use demitasse_core::device::{Nest, Operand, StridedLoop};
 use demitasse_core::pattern::MAX_AXES;
 use demitasse_core::{DType, Result, error};
 
@@ -47,49 +47,32 @@ impl Start {
 pub(crate) type Operands = [Option<Start>; OPERANDS];
 
 /// One loop, with each operand's stride in elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Axis {
-    pub len: usize,
-    pub strides: [isize; OPERANDS],
+pub(crate) type Axis = StridedLoop<OPERANDS>;
+
+/// Whether the output is summed over this loop.
+pub(crate) fn is_summed(axis: &Axis) -> bool {
+    axis.strides[OUTPUT] == 0
 }
 
-impl Axis {
-    pub const ONCE: Self = Self::new(1);
-
-    /// A loop along which nothing varies yet.
-    pub const fn new(len: usize) -> Self {
-        let strides = [0; OPERANDS];
-        Self { len, strides }
-    }
-
-    pub const fn with(mut self, operand: usize, stride: isize) -> Self {
-        self.strides[operand] = stride;
-        self
-    }
-
-    pub fn is_summed(&self) -> bool {
-        self.strides[OUTPUT] == 0
-    }
-
-    /// The loop of `len` turns that takes `step` turns of this one at a time.
-    pub fn in_steps(&self, step: usize, len: usize) -> Self {
-        let strides = self.strides.map(|it| it.wrapping_mul(step as isize));
-        Self { len, strides }
-    }
-
-    fn order(&self) -> [isize; 3] {
-        [OUTPUT, 0, 1].map(|operand| self.strides[operand])
-    }
+/// Some of core's loops, with their operand `i` moved to `places[i]`.
+pub(crate) fn placed<const N: usize>(nest: &Nest<N>, places: [usize; N]) -> Vec<Axis> {
+    let place = |each: &StridedLoop<N>| {
+        let strides = places.into_iter().zip(each.strides);
+        strides.fold(Axis::new(each.len), |axis, (at, stride)| {
+            axis.with(at, stride)
+        })
+    };
+    nest.iter().map(place).collect()
 }
 
 pub(crate) fn count(axes: &[Axis]) -> usize {
     axes.iter().fold(1, |all, it| all.saturating_mul(it.len))
 }
 
-/// Moves the operands on by some turns of a loop.
-pub(crate) fn advance(operands: &mut Operands, axis: &Axis, turns: usize) {
+/// Moves the operands on by some iterations of a loop.
+pub(crate) fn advance(operands: &mut Operands, axis: &Axis, iterations: usize) {
     for (start, stride) in operands.iter_mut().zip(axis.strides) {
-        *start = start.map(|start| start.advanced(stride * turns as isize));
+        *start = start.map(|start| start.advanced(stride * iterations as isize));
     }
 }
 
@@ -149,18 +132,14 @@ impl Loops {
     }
 
     /// Leaves the fewest loops: the summed ones, and then the others by the output's rising stride.
-    pub fn tidy(&mut self) {
-        self.axes.retain(|axis| axis.len > 1);
-        for axis in self.axes.iter_mut().filter(|axis| axis.order() < [0; 3]) {
-            advance(&mut self.operands, axis, axis.len - 1);
-            axis.strides = axis.strides.map(|stride| -stride);
+    pub fn simplify(&mut self) -> Result {
+        let (nest, moves) = Nest::simplified(&self.axes, OUTPUT)?;
+        for (start, elements) in self.operands.iter_mut().zip(moves) {
+            *start = start.map(|start| start.advanced(elements));
         }
-        self.axes.sort_by_key(Axis::order);
-        self.axes.dedup_by(|outer, inner| {
-            let merges = *outer == inner.in_steps(inner.len, outer.len);
-            inner.len *= if merges { outer.len } else { 1 };
-            merges
-        });
+        self.axes.clear();
+        self.axes.extend_from_slice(&nest);
+        Ok(())
     }
 
     /// How many of an operand's elements the loops reach.
@@ -199,13 +178,13 @@ impl PackedAxis {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct Nest {
+pub(crate) struct PackedNest {
     count: u64,
     rank: u64,
     axes: [PackedAxis; MAX_LOOPS],
 }
 
-impl Nest {
+impl PackedNest {
     pub fn of(axes: &[Axis]) -> Result<Self> {
         if axes.len() > MAX_LOOPS {
             return Err(error!(Inconsistent, "no kernel has {} loops", axes.len()));
@@ -237,10 +216,10 @@ pub struct Args {
     pub(crate) addresses: [u64; OPERANDS],
     pub(crate) scalars: [i64; 3],
     pub(crate) fault: u64,
-    pub(crate) outer: Nest,
-    pub(crate) inner: Nest,
+    pub(crate) outer: PackedNest,
+    pub(crate) inner: PackedNest,
     /// The family's own numbers.
-    pub(crate) own: [i64; 10],
+    pub(crate) own: [i64; 16],
 }
 
 const _: () = assert!(size_of::<Args>() <= 4096, "CUDA's limit for parameters");

@@ -45,10 +45,18 @@ impl Faults {
 
     /// The address at which a kernel records its fault.
     pub fn watch(&self, op: Op) -> u64 {
-        if matches!(op, Op::Gather | Op::ScatterAdd | Op::CrossEntropy) {
-            self.is_due.set(true);
+        if matches!(
+            op,
+            Op::Gather | Op::ScatterAdd | Op::ScatterMax | Op::CrossEntropy
+        ) {
+            self.expect();
         }
         self.address
+    }
+
+    /// Has the next report look at the record.
+    pub fn expect(&self) {
+        self.is_due.set(true);
     }
 
     /// Fails, once, if a kernel has met a bad index.

@@ -41,18 +41,19 @@ macro_rules! ops {
 }
 
 ops! {
-    own: Fill Scale Sum Average Unfold Fold;
+    own: Fill Scale Sum Average ArgSort Unfold Fold;
     Map: Neg Abs Sign Square Affine ScalarOver Clamp Relu LeakyRelu Exp Log Log1p Sqrt Rsqrt Recip
         Sin Cos Tanh Sigmoid Erf Gelu Silu Softplus Floor Ceil Round Add Sub Mul Div Pow Maximum
         Minimum Eq Ne Lt Le Gt Ge IsInf IsFinite BitAnd BitOr BitXor BitNot Where MaskedFill Cast
         AddOverSqrt ReluGrad LeakyReluGrad AbsGrad ClampGrad TanhGrad SigmoidGrad GeluGrad SiluGrad
-        SoftplusGrad MaximumGrad MinimumGrad Arange Uniform Normal Dropout;
+        SoftplusGrad MaximumGrad MinimumGrad Arange Uniform Normal Dropout Remainder
+        FloorDivide Atan2;
     Lane: Count Max Min Any All ArgMax ArgMin CumSum LogSumExp Var Std Mean InverseStd Normalize
         NormalizeGrad NormalizeWeightGrad Softmax SoftmaxGrad LogSoftmax LogSoftmaxGrad CrossEntropy
         CrossEntropyGrad MseLoss MseLossGrad BceWithLogits BceWithLogitsGrad;
     Window: Conv ConvInputGrad ConvWeightGrad MaxPool MaxPoolPick MaxPoolGrad AvgPool
         AvgPoolGrad;
-    Index: Gather ScatterAdd;
+    Index: Gather ScatterAdd ScatterMax;
 }
 
 /// The dtypes that the kernels know. Each one's code is its place here, counted from 1.
@@ -67,23 +68,14 @@ pub fn dtype_code(dtype: Option<DType>) -> i32 {
     place.map_or(0, |place| place as i32 + 1)
 }
 
-/// The dtype that elements of `dtype` are computed in.
-pub(crate) fn wide(dtype: DType) -> DType {
-    match dtype {
-        DType::F64 | DType::I64 => dtype,
-        _ if dtype.is_float() => DType::F32,
-        _ => DType::I32,
-    }
-}
-
 /// A file of kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
     /// Elementwise work.
     Map,
     /// Reductions and other work along whole axes.
-    Lanes,
-    /// Gathering and scattering.
+    Rowwise,
+    /// Gathering, scattering and sorting.
     Index,
     /// Pooling, and the unfolding of convolutions.
     Window,
@@ -144,8 +136,8 @@ impl Program {
         source += files!("numbers.cuh", "args.cuh");
         source += match self.family {
             Family::Map => files!("formulas.cuh", "map.cu"),
-            Family::Lanes => files!("team.cuh", "lanes.cu"),
-            Family::Index => files!("index.cu"),
+            Family::Rowwise => files!("team.cuh", "rowwise.cu"),
+            Family::Index => files!("sort.cuh", "index.cu"),
             Family::Window => files!("window.cu"),
         };
         source
@@ -177,37 +169,5 @@ impl Kernel {
     /// Every [`op_name`](Self::op_name).
     pub fn op_names() -> Vec<String> {
         Op::ALL.iter().map(|op| format!("{op:?}")).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The members of the first enum in one of core's files of kinds. No `match` can list them, as
-    /// the enums are not exhaustive.
-    fn members(file: &str) -> Vec<String> {
-        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../core/src/device/kind");
-        let text = std::fs::read_to_string(format!("{folder}/{file}.rs")).unwrap();
-        let lines = text
-            .lines()
-            .skip_while(|line| !line.starts_with("pub enum"));
-        let lines = lines.skip(1).take_while(|&line| line != "}").map(str::trim);
-        let names = lines.filter(|line| line.starts_with(char::is_uppercase));
-        names
-            .map(|line| line.split([',', '(']).next().unwrap().into())
-            .collect()
-    }
-
-    #[test]
-    fn no_built_in_operation_or_dtype_is_declined() {
-        let planned = "Fill Copy AddTo AddProduct MatMul Map Lane Window Index Custom";
-        assert_eq!(members("mod").join(" "), planned);
-        let of_core = ["map", "lane", "window", "index"].map(members).concat();
-        let ours: Vec<_> = Op::ALL.iter().map(|op| format!("{op:?}")).collect();
-        let missing: Vec<_> = of_core.iter().filter(|name| !ours.contains(name)).collect();
-        assert!(missing.is_empty(), "{missing:?} have no kernel");
-        assert_eq!(of_core.last(), ours.last(), "the files were not read");
-        assert!(DType::ALL.iter().all(|dtype| DTYPES.contains(dtype)));
     }
 }

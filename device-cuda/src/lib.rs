@@ -17,6 +17,7 @@
 #[forbid(unsafe_code)]
 mod args;
 mod faults;
+mod graphs;
 #[forbid(unsafe_code)]
 mod kernel;
 mod launch;
@@ -35,25 +36,28 @@ use std::fmt;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use demitasse_core::device::{Direction, Outcome, Task};
+use demitasse_core::device::{Direction, Graphs, Outcome, Task};
 use demitasse_core::storage::AddressSpace;
 use demitasse_core::{Device, Error, Result, Storage, error};
 
 use faults::Faults;
+use graphs::GraphTable;
 use kernel::Kernel;
 use plan::Plan;
 use seam::{ALIGNMENT, Driver, Function, Limits};
 
-/// One stream on one GPU, with its pool of memory.
+/// One stream on one GPU, with its memory.
 ///
 /// Operations are queued, and only reading a result waits for them. So an index or a label that is
 /// out of range, which touches no memory, is reported by the next read or
 /// [`synchronize`](demitasse_core::Context::synchronize).
 ///
-/// It belongs to one thread. Other threads open their own, on the same GPU or on another.
+/// It belongs to one thread. Other threads open their own, on the same GPU or on another. Every call
+/// leaves the thread's current CUDA context as it found it.
 pub struct Cuda {
     driver: Box<dyn Driver>,
     functions: RefCell<HashMap<Kernel, Function>>,
+    graphs: RefCell<GraphTable>,
     faults: Faults,
     limits: Limits,
     space: AddressSpace,
@@ -63,7 +67,7 @@ pub struct Cuda {
 impl Cuda {
     /// Opens a GPU, counted from 0. The error names what is missing: the driver, a library or the GPU.
     pub fn new(ordinal: usize) -> Result<Self> {
-        nvidia::Gpu::open(ordinal)
+        nvidia::Gpu::open(ordinal, true)
             .and_then(|gpu| Self::on(Box::new(gpu)))
             .map_err(|error| error.during(&"Cuda::new"))
     }
@@ -73,6 +77,13 @@ impl Cuda {
     #[doc(hidden)]
     pub fn with_driver(driver: Box<dyn Driver>) -> Result<Self> {
         Self::on(driver)
+    }
+
+    /// Opens a GPU as if it had no memory pools.
+    #[cfg(feature = "seam")]
+    #[doc(hidden)]
+    pub fn without_pool(ordinal: usize) -> Result<Self> {
+        Self::on(Box::new(nvidia::Gpu::open(ordinal, false)?))
     }
 
     /// Gives cuBLAS even the smallest products.
@@ -97,6 +108,7 @@ impl Cuda {
             limits: driver.limits(),
             driver,
             functions: RefCell::default(),
+            graphs: RefCell::default(),
             space: AddressSpace::Device(space),
             allows_tf32: false,
         })
@@ -143,6 +155,7 @@ impl fmt::Debug for Cuda {
 
 impl Drop for Cuda {
     fn drop(&mut self) {
+        self.graphs.get_mut().clear(&*self.driver);
         // SAFETY: the record is of this driver, and no kernel is launched after this.
         unsafe { self.faults.release(&*self.driver) }
     }
@@ -187,6 +200,10 @@ unsafe impl Device for Cuda {
     fn synchronize(&self) -> Result {
         self.driver.synchronize()?;
         self.faults.report(&*self.driver)
+    }
+
+    fn graphs(&self) -> Option<&dyn Graphs> {
+        Some(self)
     }
 }
 

@@ -3,18 +3,22 @@
 
 use demitasse_core::device::Task;
 use demitasse_core::storage::Block;
-use demitasse_core::{DType, Result};
+use demitasse_core::{DType, Element, Result, Scalar};
 
 use crate::Cuda;
-use crate::args::{Args, Axis, Nest, Operands, Start, extent};
+use crate::args::{Args, Axis, Operands, PackedNest, Start, extent};
 use crate::kernel::{BLOCK, Family, Kernel, Op, Program, dtype_code};
-use crate::seam::{ALIGNMENT, Function, Gemm, Limits};
+use crate::seam::{ALIGNMENT, Gemm, Limits, Step};
 
 /// A grid has at most this many blocks for each multiprocessor, and its loops stride over the rest.
 const BLOCKS_A_PROCESSOR: usize = 32;
 
 /// CUDA's limit for the second dim of a grid.
 pub(crate) const MOST_PARTS: usize = 65_535;
+
+/// The numbers that a formula calls `s0`, `s1` and `s2`. A sum of products has `α` and `β` there.
+pub(crate) type Scalars = [Scalar; 3];
+pub(crate) const NO_SCALARS: Scalars = [Scalar::Int(0); 3];
 
 /// One launch of a kernel.
 #[derive(Clone, Copy)]
@@ -23,7 +27,7 @@ pub(crate) struct Launch<'a> {
     pub op: Op,
     pub wide: DType,
     pub operands: Operands,
-    pub scalars: [i64; 3],
+    pub scalars: Scalars,
     pub outer: &'a [Axis],
     pub inner: &'a [Axis],
     /// The family's member of the union in `Args`.
@@ -43,7 +47,7 @@ impl Launch<'_> {
             op,
             wide,
             operands,
-            scalars: [0; 3],
+            scalars: NO_SCALARS,
             outer: &[],
             inner: &[],
             own: &[],
@@ -53,11 +57,6 @@ impl Launch<'_> {
             parts: 1,
         }
     }
-}
-
-enum Step {
-    Kernel(Function, [u32; 2], Box<Args>),
-    Gemm(Gemm),
 }
 
 pub(crate) struct Plan<'a> {
@@ -123,10 +122,13 @@ impl<'a> Plan<'a> {
         })?;
         let args = Box::new(Args {
             addresses: launch.operands.map(|it| it.map_or(0, |it| it.address)),
-            scalars: launch.scalars,
+            scalars: launch.scalars.map(|scalar| match wide.is_float() {
+                true => f64::from_scalar(scalar).to_bits() as i64,
+                false => i64::from_scalar(scalar),
+            }),
             fault: self.gpu.faults.watch(launch.op),
-            outer: Nest::of(launch.outer)?,
-            inner: Nest::of(launch.inner)?,
+            outer: PackedNest::of(launch.outer)?,
+            inner: PackedNest::of(launch.inner)?,
             own: std::array::from_fn(|i| launch.own.get(i).copied().unwrap_or(0)),
         });
         let most_blocks = self.limits.processors * BLOCKS_A_PROCESSOR;
@@ -140,16 +142,16 @@ impl<'a> Plan<'a> {
         self.steps.push(Step::Gemm(gemm));
     }
 
+    /// The steps, for a graph. The scratch goes back now.
+    pub fn into_steps(self) -> Vec<Step> {
+        self.steps
+    }
+
     /// Queues the steps. The scratch is released behind them, in the order of the stream.
     pub fn run(self) -> Result {
         let driver = &self.gpu.driver;
         // SAFETY: every step's loops come from the patterns of the task's operands, which are live
         // on this GPU, or from the size of a block of scratch. Kernels check the indexes they read.
-        self.steps.iter().try_for_each(|step| unsafe {
-            match step {
-                Step::Kernel(function, grid, args) => driver.launch(*function, *grid, args),
-                Step::Gemm(gemm) => driver.gemm(gemm),
-            }
-        })
+        (self.steps.iter()).try_for_each(|step| unsafe { driver.queue(step) })
     }
 }

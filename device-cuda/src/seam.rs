@@ -17,7 +17,7 @@ pub const ALIGNMENT: usize = 256;
 pub struct Function(pub usize);
 
 /// One column-major matrix for each product of a [`Gemm`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Matrices {
     /// The first element of the first.
     pub start: Start,
@@ -30,7 +30,7 @@ pub struct Matrices {
 }
 
 /// `c = α·a·b + β·c` for `count` products, as `cublasGemmStridedBatchedEx` defines it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Gemm {
     /// The rows of `c`, its columns, and the length of each sum.
     pub sizes: [i32; 3],
@@ -43,6 +43,19 @@ pub struct Gemm {
     /// Whether f32 factors may be rounded to TF32.
     pub allows_tf32: bool,
 }
+
+/// One call that queues work.
+#[derive(Clone)]
+pub enum Step {
+    /// A kernel of ours, with its grid.
+    Kernel(Function, [u32; 2], Box<Args>),
+    /// Products by cuBLAS.
+    Gemm(Gemm),
+}
+
+/// A graph that a [`Driver`] has built.
+#[derive(Clone, Copy, Debug)]
+pub struct Built(pub usize);
 
 /// The sizes that launches keep to. Tests lower them, so that small tensors take the ways of large ones.
 #[derive(Clone, Copy, Debug)]
@@ -123,4 +136,48 @@ pub unsafe trait Driver {
     ///
     /// The matrices lie within live blocks.
     unsafe fn gemm(&self, gemm: &Gemm) -> Result;
+
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch) or [`gemm`](Self::gemm).
+    unsafe fn queue(&self, step: &Step) -> Result {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match step {
+                Step::Kernel(function, grid, args) => self.launch(*function, *grid, args),
+                Step::Gemm(gemm) => self.gemm(gemm),
+            }
+        }
+    }
+
+    /// Makes a graph that runs these steps in order. Nothing runs yet.
+    ///
+    /// # Safety
+    ///
+    /// Each could be [queued](Self::queue).
+    unsafe fn build_graph(&self, steps: &[&Step]) -> Result<Built>;
+
+    /// Gives a graph's step another grid and other arguments, from its next launch on.
+    ///
+    /// # Safety
+    ///
+    /// The graph is this driver's, and its step at `place` is a kernel with this function.
+    unsafe fn set_graph_kernel(
+        &self,
+        graph: Built,
+        place: usize,
+        function: Function,
+        grid: [u32; 2],
+        args: &Args,
+    ) -> Result;
+
+    /// # Safety
+    ///
+    /// The graph is this driver's, and each of its steps could be [queued](Self::queue).
+    unsafe fn launch_graph(&self, graph: Built) -> Result;
+
+    /// # Safety
+    ///
+    /// The graph is this driver's, and no later call uses it.
+    unsafe fn destroy_graph(&self, graph: Built);
 }

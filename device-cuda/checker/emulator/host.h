@@ -13,8 +13,8 @@ extern "C" {
 #define UNARY(name) double name(double); float name##f(float);
 UNARY(fabs) UNARY(exp) UNARY(log) UNARY(log1p) UNARY(sqrt) UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf)
 UNARY(floor) UNARY(ceil) UNARY(rint)
-double pow(double, double);
-float powf(float, float);
+#define BINARY(name) double name(double, double); float name##f(float, float);
+BINARY(pow) BINARY(fmod) BINARY(atan2)
 }
 
 struct alignas(16) uint4 { uint32_t x, y, z, w; };
@@ -33,6 +33,8 @@ static uint32_t atomicCAS(uint32_t *at, uint32_t expected, uint32_t value) {
     if (old == expected) *at = value;
     return old;
 }
+
+static void atomicMax(int *at, int value) { *at = *at < value ? value : *at; }
 
 namespace fibers {
 

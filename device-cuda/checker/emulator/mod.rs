@@ -12,7 +12,8 @@ use std::rc::Rc;
 use demitasse::{DType, Error, Result, error};
 use demitasse_cuda::Cuda;
 use demitasse_cuda::seam::{
-    ALIGNMENT, Args, Driver, Family, Function, Gemm, Kernel, Limits, Program, dtype_code,
+    ALIGNMENT, Args, Built, Driver, Family, Function, Gemm, Kernel, Limits, Program, Step,
+    dtype_code,
 };
 
 /// The size of the largest block.
@@ -25,6 +26,10 @@ pub struct Log {
     pub kernels: RefCell<Vec<Kernel>>,
     pub launches: Cell<usize>,
     pub gemms: RefCell<Vec<Gemm>>,
+    /// Those that have been destroyed are `None`. What a graph runs is not among the launches and the gemms.
+    pub graphs: RefCell<Vec<Option<Vec<Step>>>>,
+    pub graph_builds: Cell<usize>,
+    pub graph_launches: Cell<usize>,
     pub waits: Cell<usize>,
     pub fails_to_launch: Cell<bool>,
     pub fails_to_compile: Cell<bool>,
@@ -219,5 +224,48 @@ unsafe impl Driver for Emulator {
             }
         }
         Ok(())
+    }
+
+    unsafe fn build_graph(&self, steps: &[&Step]) -> Result<Built> {
+        self.log.graph_builds.update(|builds| builds + 1);
+        let mut graphs = self.log.graphs.borrow_mut();
+        graphs.push(Some(steps.iter().copied().cloned().collect()));
+        Ok(Built(graphs.len() - 1))
+    }
+
+    unsafe fn set_graph_kernel(
+        &self,
+        graph: Built,
+        place: usize,
+        function: Function,
+        grid: [u32; 2],
+        args: &Args,
+    ) -> Result {
+        let mut graphs = self.log.graphs.borrow_mut();
+        let step = &mut graphs[graph.0].as_mut().expect("a live graph")[place];
+        assert!(matches!(step, Step::Kernel(old, ..) if old.0 == function.0));
+        *step = Step::Kernel(function, grid, Box::new(*args));
+        Ok(())
+    }
+
+    unsafe fn launch_graph(&self, graph: Built) -> Result {
+        self.log.graph_launches.update(|launches| launches + 1);
+        let (graphs, launches, gemms) = (
+            self.log.graphs.borrow(),
+            self.log.launches.get(),
+            self.log.gemms.take(),
+        );
+        let steps = graphs[graph.0].as_ref().expect("a live graph");
+        // SAFETY: the caller's promise.
+        let outcome = steps
+            .iter()
+            .try_for_each(|step| unsafe { self.queue(step) });
+        self.log.launches.set(launches);
+        self.log.gemms.replace(gemms);
+        outcome
+    }
+
+    unsafe fn destroy_graph(&self, graph: Built) {
+        assert!(self.log.graphs.borrow_mut()[graph.0].take().is_some());
     }
 }

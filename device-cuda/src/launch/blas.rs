@@ -1,14 +1,13 @@
 //! Matrix products for cuBLAS. It reads and writes in place wherever it can describe the strides.
 
-use demitasse_core::Result;
+use demitasse_core::{Element, Result};
 
 use super::{A, ADDEND, B, contract, map};
-use crate::args::{Axis, Loops, OUTPUT, Start, advance, count, make_dense};
-use crate::kernel::wide;
-use crate::plan::Plan;
+use crate::args::{Axis, Loops, OUTPUT, Start, advance, count, is_summed, make_dense};
+use crate::plan::{Plan, Scalars};
 use crate::seam::{Gemm, Limits, Matrices};
 
-/// The places of a [`Product`]'s loops. Any others follow, and each of their turns is one call.
+/// The places of a [`Product`]'s loops. Any others follow, and each of their iterations is one call.
 const ROWS: usize = 0;
 const COLUMNS: usize = 1;
 const DEPTH: usize = 2;
@@ -31,14 +30,14 @@ const TILE_SIDE: usize = 128;
 
 pub(super) struct Product {
     loops: Loops,
-    scalars: [i64; 3],
+    scalars: Scalars,
 }
 
 impl Product {
-    /// The cheapest matrix product in tidy loops, if they have one that suits cuBLAS.
-    pub fn of(loops: &Loops, scalars: [i64; 3], limits: &Limits) -> Option<Self> {
+    /// The cheapest matrix product in simplified loops, if they have one that suits cuBLAS.
+    pub fn of(loops: &Loops, scalars: Scalars, limits: &Limits) -> Option<Self> {
         // With an `α` of 0 cuBLAS reads no factor, and would lose their NaNs.
-        if !loops.dtype(A).is_float() || f64::from_bits(scalars[0] as u64) == 0.0 {
+        if !loops.dtype(A).is_float() || f64::from_scalar(scalars[0]) == 0.0 {
             return None;
         }
         loops.operands[B]?;
@@ -70,7 +69,7 @@ impl Product {
     fn with_matrix(
         loops: &Loops,
         places: [Option<usize>; 3],
-        scalars: [i64; 3],
+        scalars: Scalars,
         limits: &Limits,
     ) -> Option<Self> {
         let matrix = places.map(|place| place.map_or(Axis::ONCE, |place| loops.axes[place]));
@@ -79,7 +78,7 @@ impl Product {
         // The products along a summed loop each need an output of their own.
         let most_summed = limits.spare_elements / loops.elements(OUTPUT);
         let strided = (0..rest.len())
-            .filter(|&place| !rest[place].is_summed() || rest[place].len <= most_summed)
+            .filter(|&place| !is_summed(&rest[place]) || rest[place].len <= most_summed)
             .max_by_key(|&place| rest[place].len)
             .map_or(Axis::ONCE, |place| rest.remove(place));
 
@@ -125,10 +124,10 @@ impl Product {
             self.factor(plan, B, [DEPTH, COLUMNS])?,
         ];
         let (dtype, loops) = (self.loops.dtype(OUTPUT), &self.loops);
-        let is_summed = |axis: &Axis| axis.len > 1 && axis.is_summed();
-        let would_round_twice = wide(dtype) != dtype && loops.axes[CALLED..].iter().any(is_summed);
+        let adds_up = |axis: &Axis| axis.len > 1 && is_summed(axis);
+        let would_round_twice = dtype.wide() != dtype && loops.axes[CALLED..].iter().any(adds_up);
         match self.leading(OUTPUT, [ROWS, COLUMNS]) {
-            Some(leading) if !is_summed(&loops.axes[STRIDED]) && !would_round_twice => {
+            Some(leading) if !adds_up(&loops.axes[STRIDED]) && !would_round_twice => {
                 self.in_place(plan, factors, leading)
             }
             _ => self.through_scratch(plan, factors),
@@ -185,7 +184,7 @@ impl Product {
     }
 
     fn in_place(self, plan: &mut Plan<'_>, factors: [(bool, i32); 2], leading: i32) -> Result {
-        let [alpha, beta, _] = self.scalars.map(|bits| f64::from_bits(bits as u64));
+        let [alpha, beta, _] = self.scalars.map(f64::from_scalar);
         let Loops { operands, axes } = &self.loops;
         let is_output = operands[ADDEND] == operands[OUTPUT]
             && axes
@@ -193,7 +192,7 @@ impl Product {
                 .all(|it| it.strides[ADDEND] == it.strides[OUTPUT]);
         if operands[ADDEND].is_some() && !is_output {
             let mut copy = self.loops.select(&[(ADDEND, 0), (OUTPUT, OUTPUT)]);
-            copy.axes.retain(|axis| !axis.is_summed());
+            copy.axes.retain(|axis| !is_summed(axis));
             map::copy(plan, copy)?;
         }
         let beta = operands[ADDEND].map_or(0.0, |_| beta);
@@ -211,14 +210,14 @@ impl Product {
         let axes = self.loops.axes.iter_mut().zip(&mut finish.axes).enumerate();
         let mut len = 1usize;
         for (place, (axis, finishing)) in axes {
-            if axis.is_summed() && place != STRIDED {
+            if is_summed(axis) && place != STRIDED {
                 finishing.len = 1;
                 continue;
             }
             (axis.strides[OUTPUT], finishing.strides[A]) = (len as isize, len as isize);
             len = len.saturating_mul(axis.len);
         }
-        let dtype = wide(self.loops.dtype(A));
+        let dtype = self.loops.dtype(A).wide();
         finish.operands[A] = Some(plan.scratch(dtype, len)?);
         self.loops.operands[OUTPUT] = finish.operands[A];
         let output = (false, self.loops.axes[ROWS].len as i32);
@@ -229,14 +228,14 @@ impl Product {
     fn call(&self, plan: &mut Plan<'_>, layouts: [(bool, i32); 3], [alpha, beta]: [f64; 2]) {
         let axes = &self.loops.axes;
         let (strided, called) = (&axes[STRIDED], &axes[CALLED..]);
-        for mut turn in 0..count(called) {
+        for mut iteration in 0..count(called) {
             let (mut operands, mut beta) = (self.loops.operands, beta);
             for axis in called {
-                advance(&mut operands, axis, turn % axis.len);
-                if axis.is_summed() && turn % axis.len > 0 {
+                advance(&mut operands, axis, iteration % axis.len);
+                if is_summed(axis) && iteration % axis.len > 0 {
                     beta = 1.0;
                 }
-                turn /= axis.len;
+                iteration /= axis.len;
             }
             for done in (0..strided.len).step_by(plan.limits.products) {
                 let matrices = |(operand, (is_transposed, leading)): (usize, _)| Matrices {

@@ -1,11 +1,11 @@
 //! Elementwise launches: by vectors, by tiles, or one element a thread.
 
-use demitasse_core::device::Task;
-use demitasse_core::{DType, Result};
+use demitasse_core::device::{MapParams, Task};
+use demitasse_core::{DType, Result, Scalar};
 
-use super::{as_bits, scalars};
+use super::as_bits;
 use crate::args::{Axis, Loops, OUTPUT, Start, count, make_dense};
-use crate::kernel::{BLOCK, Family, LARGE_TILE, Op, SMALL_TILE, VECTOR_BYTES, wide};
+use crate::kernel::{BLOCK, Family, LARGE_TILE, Op, SMALL_TILE, VECTOR_BYTES};
 use crate::plan::{Launch, Plan};
 
 const INPUTS: [usize; 3] = [0, 1, 2];
@@ -25,55 +25,68 @@ pub(super) fn task(plan: &mut Plan<'_>, op: Op, task: &Task<'_>) -> Result {
     let wide = match op {
         Op::Arange if dtype.is_float() => DType::F64,
         Op::Arange => DType::I64,
-        _ => wide(dtype),
+        _ => dtype.wide(),
     };
+    let params = MapParams::of(task.params());
     let scalars = match dtype {
-        DType::Bool => scalars(task).map(|scalar| i64::from(scalar != 0)),
-        _ => scalars(task),
+        DType::Bool => params.scalars::<bool, 3>().map(Scalar::from),
+        _ if dtype.is_float() => params.scalars().map(Scalar::Float),
+        _ => params.scalars().map(Scalar::Int),
     };
-    run(plan, op, wide, loops, scalars)
+    let launch = Launch {
+        scalars,
+        own: &[params.key() as i64, params.drop_threshold().into()],
+        ..Launch::new(Family::Map, op, wide, loops.operands)
+    };
+    run(plan, launch, loops)
+}
+
+pub(super) fn copy_task(plan: &mut Plan<'_>, _: Op, task: &Task<'_>) -> Result {
+    copy(plan, Loops::over(task.inputs(), task.output()))
 }
 
 /// Copies input 0 to the output, bit for bit.
-pub(super) fn copy(plan: &mut Plan<'_>, mut loops: Loops) -> Result {
-    loops.operands.iter_mut().for_each(as_bits);
-    run(plan, Op::Cast, wide(loops.dtype(0)), loops, [0; 3])
+pub(super) fn copy(plan: &mut Plan<'_>, loops: Loops) -> Result {
+    move_bits(plan, Op::Cast, loops)
 }
 
-pub(super) fn clear(plan: &mut Plan<'_>, mut loops: Loops) -> Result {
-    loops.operands.iter_mut().for_each(as_bits);
-    run(plan, Op::Fill, wide(loops.dtype(OUTPUT)), loops, [0; 3])
+pub(super) fn clear(plan: &mut Plan<'_>, loops: Loops) -> Result {
+    move_bits(plan, Op::Fill, loops)
 }
 
-pub(super) fn run(
-    plan: &mut Plan<'_>,
-    op: Op,
-    wide: DType,
-    mut loops: Loops,
-    scalars: [i64; 3],
-) -> Result {
-    loops.tidy();
-    let mut launch = Launch::new(Family::Map, op, wide, loops.operands);
-    (launch.scalars, launch.width) = (scalars, 1);
+fn move_bits(plan: &mut Plan<'_>, op: Op, mut loops: Loops) -> Result {
+    loops.operands.iter_mut().for_each(as_bits);
+    let launch = Launch::new(Family::Map, op, loops.dtype(OUTPUT).wide(), loops.operands);
+    run(plan, launch, loops)
+}
+
+/// Gives a launch its loops, and the way to walk them that suits their strides.
+pub(super) fn run(plan: &mut Plan<'_>, launch: Launch<'_>, mut loops: Loops) -> Result {
+    loops.simplify()?;
+    let mut launch = Launch {
+        operands: loops.operands,
+        width: 1,
+        ..launch
+    };
     let (mut outer, mut inner) = (loops.axes.clone(), Vec::new());
-    let mut threads_a_turn = 1;
+    let mut threads_an_iteration = 1;
     if let Some(width) = vector_width(&loops) {
         let row = outer[0];
         (outer[0], inner) = (row.in_steps(width, row.len / width), vec![row]);
         let is_fixed = |input: usize| loops.operands[input].is_some() && row.strides[input] == 0;
         (launch.width, launch.mask) = (width, mask(is_fixed));
-    } else if let Some(turned) = turned_axis(&outer) {
-        outer.swap(1, turned);
+    } else if let Some(transposed) = transposed_axis(&outer) {
+        outer.swap(1, transposed);
         inner = outer[..2].to_vec();
         let tile = tile_side(plan, &outer);
         for side in &mut outer[..2] {
             *side = side.in_steps(tile, side.len.div_ceil(tile));
         }
         launch.mask = mask(|input| runs_along(input, &inner[1], &inner[0]));
-        (launch.width, threads_a_turn) = (tile, BLOCK);
+        (launch.width, threads_an_iteration) = (tile, BLOCK);
     }
     (launch.outer, launch.inner) = (&outer, &inner);
-    plan.launch(&launch, count(&outer).saturating_mul(threads_a_turn))
+    plan.launch(&launch, count(&outer).saturating_mul(threads_an_iteration))
 }
 
 fn mask(is_marked: impl Fn(usize) -> bool) -> u32 {
@@ -115,7 +128,7 @@ fn runs_along(input: usize, axis: &Axis, rather_than: &Axis) -> bool {
 }
 
 /// The loop along which some input has its neighbours, if that is not where the output has them.
-fn turned_axis(axes: &[Axis]) -> Option<usize> {
+fn transposed_axis(axes: &[Axis]) -> Option<usize> {
     let row = axes.first().filter(|row| row.len >= SHORTEST_SIDE)?;
     axes.iter().position(|axis| {
         axis.len >= SHORTEST_SIDE && mask(|input| runs_along(input, axis, row)) != 0

@@ -4,53 +4,66 @@
 
 mod blas;
 mod index;
-mod lanes;
 mod map;
+mod rowwise;
+mod sort;
 mod window;
 
-use demitasse_core::device::{Contraction, Geometry, Kind, Loop, Task};
-use demitasse_core::{DType, Result};
+use demitasse_core::device::{Contraction, Kind, SumParams, Task};
+use demitasse_core::{DType, Error, Result, Scalar, error};
 
-use crate::args::{Axis, Loops, OUTPUT, Start};
-use crate::kernel::{DTYPES, Op, wide};
-use crate::plan::Plan;
+use crate::args::{Loops, OUTPUT, Start, is_summed, placed};
+use crate::kernel::{DTYPES, Family, Op};
+use crate::plan::{Launch, Plan, Scalars};
 
 /// The places of the factors and of the addend in a sum of products.
 const A: usize = 0;
 const B: usize = 1;
 const ADDEND: usize = 2;
 
-/// Plans a task, unless it is of a kind or a dtype that has no kernel.
-pub(crate) fn plan(plan: &mut Plan<'_>, task: &Task<'_>) -> Option<Result> {
-    let mut operands = task.inputs().iter().chain([task.output()]);
-    if !operands.all(|operand| DTYPES.contains(&operand.dtype())) {
-        return None;
-    }
-    let kind = task.kind();
+/// `α = β = 1`.
+const ONES: Scalars = [Scalar::Int(1); 3];
+
+/// Adds the launches of a task to a plan.
+type Planner = fn(&mut Plan<'_>, Op, &Task<'_>) -> Result;
+
+/// What plans a kind, and the kernel that it starts from. `None` if the kind has no kernel.
+fn planner(kind: Kind) -> Option<(Planner, Op)> {
     Some(match kind {
-        Kind::Fill => map::task(plan, Op::Fill, task),
-        Kind::Copy => map::copy(plan, Loops::over(task.inputs(), task.output())),
-        Kind::AddTo | Kind::AddProduct | Kind::MatMul => {
-            let loops = loops_of(&task.contraction()?, task.output().dtype());
-            contract(plan, loops, scalars(task))
+        Kind::Fill => (map::task, Op::Fill),
+        Kind::Copy => (map::copy_task, Op::Cast),
+        Kind::AddTo | Kind::AddProduct | Kind::MatMul => (sum_task, Op::Sum),
+        Kind::Map(_) => (map::task, Op::of(kind)?),
+        Kind::Lane(_) => (rowwise::task, Op::of(kind)?),
+        Kind::Window(member) | Kind::PaddedWindow(member) => {
+            (window::task, Op::of(Kind::Window(member))?)
         }
-        Kind::Map(_) => map::task(plan, Op::of(kind)?, task),
-        Kind::Lane(_) => lanes::task(plan, Op::of(kind)?, task),
-        Kind::Window(_) => window::task(plan, Op::of(kind)?, task, &Geometry::of(task)?),
-        Kind::Index(_) => index::task(plan, Op::of(kind)?, task),
+        Kind::Index(_) => (index::task, Op::of(kind)?),
+        Kind::ArgSort => (sort::task, Op::ArgSort),
         _ => return None,
     })
 }
 
-/// The bits of a task's scalars.
-fn scalars(task: &Task<'_>) -> [i64; 3] {
-    [0, 1, 2].map(|place| task.params().int(place))
+/// Plans a task, unless it is of a kind or a dtype that has no kernel.
+pub(crate) fn plan(plan: &mut Plan<'_>, task: &Task<'_>) -> Option<Result> {
+    let (planner, op) = planner(task.kind())?;
+    let mut operands = task.inputs().iter().chain([task.output()]);
+    let has_kernel = operands.all(|operand| DTYPES.contains(&operand.dtype()));
+    has_kernel.then(|| planner(plan, op, task))
 }
 
-/// The scalars that make `α` and `β` both 1.
-fn ones(dtype: DType) -> [i64; 3] {
-    let float = 1f64.to_bits() as i64;
-    [if dtype.is_float() { float } else { 1 }; 3]
+fn wrong_kind() -> Error {
+    error!(Inconsistent, "the task is of another kind than its kernel")
+}
+
+fn sum_task(plan: &mut Plan<'_>, _: Op, task: &Task<'_>) -> Result {
+    let (params, dtype) = (SumParams::of(task.params()), task.output().dtype());
+    let scalars = match dtype.is_float() {
+        true => [params.alpha(), params.beta(), 0.0].map(Scalar::Float),
+        false => [params.alpha(), params.beta(), 0].map(Scalar::Int),
+    };
+    let contraction = task.contraction().ok_or_else(wrong_kind)?;
+    contract(plan, loops_of(&contraction, dtype), scalars)
 }
 
 /// Treats elements as integers of their size, for kernels that only move them.
@@ -75,25 +88,50 @@ fn loops_of(contraction: &Contraction, dtype: DType) -> Loops {
     loops.operands[B] = contraction.b().map(start);
     loops.operands[ADDEND] = contraction.addend().map(start);
     loops.operands[OUTPUT] = Some(start(contraction.output::<u8>()));
-    let matrix = [contraction.rows, contraction.columns, contraction.depth];
-    let all = matrix.iter().chain(contraction.batch());
-    let axis = |&Loop { len, step, .. }| {
-        let factors = Axis::new(len).with(A, step.a).with(B, step.b);
-        factors.with(ADDEND, step.addend).with(OUTPUT, step.output)
-    };
-    loops.axes = all.chain(contraction.sums()).map(axis).collect();
+    for nest in &contraction.nests(true) {
+        loops.axes.extend(placed(nest, [OUTPUT, A, B, ADDEND]));
+    }
     loops
 }
 
 /// `output = α·Σ a·b + β·addend`, summed over the loops along which the output does not vary.
-fn contract(plan: &mut Plan<'_>, mut loops: Loops, scalars: [i64; 3]) -> Result {
-    loops.tidy();
-    if !loops.axes.iter().any(Axis::is_summed) {
-        let wide = wide(loops.dtype(A));
-        return map::run(plan, Op::Scale, wide, loops, scalars);
+fn contract(plan: &mut Plan<'_>, mut loops: Loops, scalars: Scalars) -> Result {
+    loops.simplify()?;
+    if !loops.axes.iter().any(is_summed) {
+        let launch = Launch::new(
+            Family::Map,
+            Op::Scale,
+            loops.dtype(A).wide(),
+            loops.operands,
+        );
+        return map::run(plan, Launch { scalars, ..launch }, loops);
     }
     match blas::Product::of(&loops, scalars, &plan.limits) {
         Some(product) => product.plan(plan),
-        None => lanes::sum(plan, &loops, scalars),
+        None => rowwise::sum(plan, &loops, scalars),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A GPU has no portable kernel to fall back on. That each of these kernels also computes the right
+    /// thing is shown on the emulator, which fails unless it has launched them all.
+    #[test]
+    fn no_built_in_operation_or_dtype_is_declined() {
+        let declined: Vec<_> = Kind::all()
+            .filter(|&kind| planner(kind).is_none())
+            // Core composes these from the other kinds.
+            .filter(|kind| {
+                !matches!(
+                    kind,
+                    Kind::Quantized(_) | Kind::Levels(_) | Kind::NarrowWeight(_)
+                )
+            })
+            .filter(|kind| !kind.is_fused())
+            .collect();
+        assert_eq!(declined, [Kind::Custom]);
+        assert_eq!(DType::ALL, DTYPES);
     }
 }

@@ -3,13 +3,24 @@
 use demitasse_core::device::{Geometry, Operand, Task};
 use demitasse_core::{DType, Result};
 
-use super::{A, ADDEND, B, contract, ones};
+use super::{A, ADDEND, B, ONES, contract, wrong_kind};
 use crate::args::{Axis, Loops, OUTPUT, Start, count, make_dense};
-use crate::kernel::{Family, Op, SMALL_WINDOW, wide};
+use crate::kernel::{Family, Op, SMALL_WINDOW};
 use crate::plan::{Launch, Plan};
 
 /// The operands that count the row and the column of `x`.
 const COUNTERS: [usize; 2] = [3, 4];
+
+/// What a thread of a pool does: the kernels' `WIDTH`.
+#[derive(Clone, Copy, PartialEq)]
+enum Thread {
+    /// One element, of windows that lie within `x`.
+    Element,
+    /// A whole window of a gradient.
+    Window,
+    /// One element, of windows that may be dilated or lie partly beside `x`.
+    Padded,
+}
 
 /// An operand with the four axes of a [`Geometry`].
 #[derive(Clone, Copy)]
@@ -35,7 +46,9 @@ impl Images {
     }
 }
 
-pub(super) fn task(plan: &mut Plan<'_>, op: Op, task: &Task<'_>, geometry: &Geometry) -> Result {
+pub(super) fn task(plan: &mut Plan<'_>, op: Op, task: &Task<'_>) -> Result {
+    let geometry = Geometry::of(task).or_else(|| Geometry::of_padded(task));
+    let geometry = &geometry.ok_or_else(wrong_kind)?;
     let input = |place| task.inputs().get(place).map(|it| Images::of(geometry, it));
     let output = Images::of(geometry, task.output());
     let inputs = match op {
@@ -107,13 +120,22 @@ fn slide(
             geometry.dilation,
         ];
         let [input, output, kernel, dilation] = sizes.map(|pair| pair[side] as i64);
-        [input, output, kernel, dilation, taps[side] as i64]
+        let counted = geometry.counted_positions(side);
+        let signed = [taps[side], padding, counted.start, counted.end];
+        let [tap_stride, padding, start, end] = signed.map(|number| number as i64);
+        [
+            input, output, kernel, dilation, tap_stride, padding, start, end,
+        ]
     });
     let [height, width] = geometry.kernel;
     let is_small_window = height.saturating_mul(width) <= SMALL_WINDOW;
-    let by_windows =
-        makes_x && op != Op::Fold && is_small_window && geometry.kernel == geometry.stride;
-    if by_windows {
+    let thread = match op {
+        Op::Fold | Op::Unfold => Thread::Element,
+        _ if !is_plain(geometry) => Thread::Padded,
+        _ if makes_x && is_small_window && geometry.kernel == geometry.stride => Thread::Window,
+        _ => Thread::Element,
+    };
+    if thread == Thread::Window {
         for (axis, within) in loops.axes[2..].iter_mut().zip(&mut plane) {
             for place in [ADDEND, OUTPUT] {
                 within.strides[place] = axis.strides[place];
@@ -121,21 +143,38 @@ fn slide(
             *axis = axis.in_steps(within.len, axis.len.div_ceil(within.len));
         }
     }
-    loops.tidy();
+    loops.simplify()?;
     let launch = Launch {
         outer: &loops.axes,
         inner: &plane,
         own: sides.as_flattened(),
-        width: by_windows.into(),
+        width: thread as _,
         mask: if is_small_window {
             (height << 8 | width) as u32
         } else {
             0
         },
         is_large: plane_extent(geometry, &plane, taps) > plan.limits.small_index,
-        ..Launch::new(Family::Window, op, wide(output.start.dtype), loops.operands)
+        ..Launch::new(
+            Family::Window,
+            op,
+            output.start.dtype.wide(),
+            loops.operands,
+        )
     };
     plan.launch(&launch, count(&loops.axes))
+}
+
+/// From the start of the first window on a side to the end of the last.
+fn windows_extent(geometry: &Geometry, side: usize) -> usize {
+    let last_corner = (geometry.output_size[side] - 1) * geometry.stride[side];
+    last_corner + (geometry.kernel[side] - 1) * geometry.dilation[side] + 1
+}
+
+/// Whether the windows have no dilation, and lie within `x`.
+fn is_plain(geometry: &Geometry) -> bool {
+    let fits = |side| windows_extent(geometry, side) <= geometry.input_size[side];
+    geometry.padding == [0; 2] && geometry.dilation == [1; 2] && fits(0) && fits(1)
 }
 
 /// A bound on every position and distance within a plane of an input.
@@ -143,7 +182,9 @@ fn plane_extent(geometry: &Geometry, plane: &[Axis; 2], taps: [isize; 2]) -> usi
     let [down, across] = [0, 1].map(|side| {
         let padded = geometry.padding[side]
             .saturating_mul(2)
-            .saturating_add(geometry.input_size[side]);
+            .saturating_add(geometry.input_size[side])
+            .max(windows_extent(geometry, side))
+            .max(geometry.counted_positions(side).len());
         let strides = plane[side].strides.map(isize::unsigned_abs);
         let reach = padded.saturating_mul(strides.into_iter().fold(1, usize::max));
         let window = taps[side]
@@ -166,7 +207,9 @@ fn convolve(
     [x, w, y]: [Images; 3],
     addend: Option<Images>,
 ) -> Result {
-    let is_pointwise = [whole.kernel, whole.stride] == [[1; 2]; 2] && whole.padding == [0; 2];
+    let is_pointwise = [whole.kernel, whole.stride] == [[1; 2]; 2]
+        && whole.padding == [0; 2]
+        && whole.input_size == whole.output_size;
     let sample_len = unfolded_strides(whole)[5] as usize;
     let step = if is_pointwise {
         whole.batch
@@ -174,7 +217,7 @@ fn convolve(
         (plan.limits.spare_elements / sample_len).max(1)
     };
     let dtype = w.start.dtype;
-    if op == Op::ConvWeightGrad && step < whole.batch && dtype != wide(dtype) {
+    if op == Op::ConvWeightGrad && step < whole.batch && dtype != dtype.wide() {
         return weight_gradient_rounded_once(plan, whole, [x, w, y], addend);
     }
     for done in (0..whole.batch).step_by(step) {
@@ -189,7 +232,7 @@ fn convolve(
         if is_pointwise {
             multiply(plan, op, &geometry, [x, w, y], addend)?;
         } else if op == Op::ConvInputGrad {
-            let windows = unfolded(plan, &geometry, wide(dtype))?;
+            let windows = unfolded(plan, &geometry, dtype.wide())?;
             multiply(plan, op, &geometry, [windows, w, y], None)?;
             slide(plan, Op::Fold, &geometry, [Some(windows), None, addend], x)?;
         } else {
@@ -201,7 +244,7 @@ fn convolve(
     Ok(())
 }
 
-/// Sums the turns of a weight gradient in the wide dtype.
+/// Sums the partial weight gradients of each few samples in the wide dtype.
 fn weight_gradient_rounded_once(
     plan: &mut Plan<'_>,
     geometry: &Geometry,
@@ -212,7 +255,7 @@ fn weight_gradient_rounded_once(
     let mut axes = [filters, geometry.input_channels, down, across].map(Axis::new);
     let len = make_dense(axes.iter_mut().rev(), A);
     let sums = Images {
-        start: plan.scratch(wide(w.start.dtype), len)?,
+        start: plan.scratch(w.start.dtype.wide(), len)?,
         strides: axes.map(|axis| axis.strides[A]),
         taps: [0; 2],
     };
@@ -227,7 +270,7 @@ fn weight_gradient_rounded_once(
     {
         loops.set(place, images.start, images.strides);
     }
-    contract(plan, loops, ones(w.start.dtype))
+    contract(plan, loops, ONES)
 }
 
 /// The dense strides of columns, rows, taps across, taps down, channels and samples.
@@ -295,5 +338,5 @@ fn multiply(
     {
         loops.set(place, images.start, strides_as(role, &images));
     }
-    contract(plan, loops, ones(images[1].start.dtype))
+    contract(plan, loops, ONES)
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 const LARGEST_BLOCK: usize = 16 << 20;
 /// Sizes that never come back must not pile up.
 const MOST_BYTES: usize = 256 << 20;
-/// The pool gives no block less.
+/// The driver gives no block less.
 const SMALLEST_BLOCK: usize = 512;
 
 #[derive(Default)]

@@ -1,42 +1,43 @@
 //! Launches that work along whole axes. `kernels/team.cuh` explains teams, parts and stages.
 
-use demitasse_core::device::{Lanes, Task};
-use demitasse_core::pattern::Joint;
+use demitasse_core::device::{LaneParams, Lanes, Nest, Task};
 use demitasse_core::{DType, Result};
 
-use super::{A, B, scalars};
-use crate::args::{Axis, Loops, OPERANDS, OUTPUT, Operands, Start, count, make_dense};
-use crate::kernel::{BLOCK, Family, Op, VECTOR_BYTES, wide};
-use crate::plan::{Launch, MOST_PARTS, Plan};
+use super::{A, B};
+use crate::args::{Axis, Loops, OUTPUT, Operands, Start, count, is_summed, make_dense};
+use crate::kernel::{BLOCK, Family, Op, VECTOR_BYTES};
+use crate::plan::{Launch, MOST_PARTS, NO_SCALARS, Plan, Scalars};
 
 const WARP: usize = 32;
-/// A lane is not cut into parts that give a thread fewer elements.
+/// A row is not cut into parts that give a thread fewer elements.
 const SHORTEST_RUN: usize = 16;
 
 pub(super) fn task(plan: &mut Plan<'_>, op: Op, task: &Task<'_>) -> Result {
-    let lanes = Lanes::of(task)?;
-    let (mut outer, inner) = (axes_of(&lanes.outer), axes_of(&lanes.inner));
+    let loops = Lanes::of(task)?;
+    let [mut outer, inner] = [&loops.outer, &loops.inner].map(|joint| Nest::of(joint).to_vec());
     let mut operands = Operands::default();
     let inputs = task.inputs().iter().enumerate();
     for (place, operand) in inputs.chain([(OUTPUT, task.output())]) {
-        let index = lanes.outer.offsets()[place] + lanes.inner.offsets()[place];
+        let index = loops.outer.offsets()[place] + loops.inner.offsets()[place];
         operands[place] = Some(Start::at(operand, index));
     }
     if op != Op::CrossEntropy {
-        return run(plan, op, operands, [&outer, &inner], scalars(task));
+        let mut scalars = NO_SCALARS;
+        scalars[0] = LaneParams::of(task.params()).scalar.into();
+        return run(plan, op, operands, [&outer, &inner], scalars);
     }
     let (mut mean, len) = (Operands::default(), make_dense(&mut outer, OUTPUT));
-    mean[0] = Some(plan.scratch(wide(task.output().dtype()), len)?);
+    mean[0] = Some(plan.scratch(task.output().dtype().wide(), len)?);
     (mean[OUTPUT], operands[OUTPUT]) = (operands[OUTPUT], mean[0]);
-    run(plan, op, operands, [&outer, &inner], [0; 3])?;
+    run(plan, op, operands, [&outer, &inner], NO_SCALARS)?;
     let losses = [Axis::new(len).with(0, 1)];
-    run(plan, Op::Average, mean, [&[], &losses], [0; 3])
+    run(plan, Op::Average, mean, [&[], &losses], NO_SCALARS)
 }
 
-/// A sum of products over tidy loops.
-pub(super) fn sum(plan: &mut Plan<'_>, loops: &Loops, scalars: [i64; 3]) -> Result {
+/// A sum of products over simplified loops.
+pub(super) fn sum(plan: &mut Plan<'_>, loops: &Loops, scalars: Scalars) -> Result {
     let (inner, mut outer): (Vec<Axis>, Vec<Axis>) =
-        loops.axes.iter().partition(|it| it.is_summed());
+        loops.axes.iter().partition(|it| is_summed(it));
     if loops.operands[B].is_none() {
         // More is read than written, so the input's order counts.
         outer.sort_by_key(|axis| axis.strides[A].unsigned_abs());
@@ -44,39 +45,32 @@ pub(super) fn sum(plan: &mut Plan<'_>, loops: &Loops, scalars: [i64; 3]) -> Resu
     run(plan, Op::Sum, loops.operands, [&outer, &inner], scalars)
 }
 
-fn axes_of(joint: &Joint<OPERANDS>) -> Vec<Axis> {
-    let axis = |(axis, &len): (usize, &usize)| Axis {
-        len,
-        strides: std::array::from_fn(|place| joint.strides(place)[axis]),
-    };
-    joint.dims().iter().enumerate().rev().map(axis).collect()
-}
-
-/// How often the kernel of `op` folds a lane before it writes.
-fn folds(op: Op) -> usize {
+/// How many reductions of a row the kernel of `op` makes before it writes.
+fn reductions(op: Op) -> usize {
     match op {
         Op::MseLossGrad | Op::BceWithLogitsGrad => 0,
         Op::ArgMax | Op::ArgMin | Op::Mean | Op::LogSumExp | Op::Softmax | Op::LogSoftmax => 2,
         Op::CrossEntropy | Op::CrossEntropyGrad => 2,
-        Op::Var | Op::Std | Op::InverseStd | Op::Normalize => 3,
-        Op::NormalizeGrad => 5,
+        Op::Var | Op::Std | Op::InverseStd | Op::Normalize => 4,
+        Op::NormalizeGrad => 6,
         _ => 1,
     }
 }
 
-/// How many elements of input 0 a fold reads at once. A lane must be whole, aligned vectors, enough
+/// How many elements of input 0 a reduction reads at once. A row must be whole, aligned vectors, enough
 /// for a warp, and no other input may vary along it.
 fn vector_width(operands: &Operands, outer: &[Axis], inner: &[Axis]) -> usize {
-    let (Some(start), [row, rows @ ..]) = (operands[0], inner) else {
+    let (Some(start), [innermost, others @ ..]) = (operands[0], inner) else {
         return 1;
     };
     let width = VECTOR_BYTES / start.dtype.size();
     let is_alone = inner.iter().all(|axis| axis.strides[1..OUTPUT] == [0; 4]);
-    let is_whole = row.strides[0] == 1 && row.len % width == 0 && count(inner) >= WARP * width;
+    let is_whole =
+        innermost.strides[0] == 1 && innermost.len % width == 0 && count(inner) >= WARP * width;
     let is_aligned = start.address % VECTOR_BYTES as u64 == 0
         && outer
             .iter()
-            .chain(rows)
+            .chain(others)
             .all(|axis| axis.strides[0] % width as isize == 0);
     if is_alone && is_whole && is_aligned {
         width
@@ -90,34 +84,34 @@ fn run(
     op: Op,
     operands: Operands,
     [outer, inner]: [&[Axis]; 2],
-    scalars: [i64; 3],
+    scalars: Scalars,
 ) -> Result {
-    let (lanes, len) = (count(outer), count(inner));
+    let (rows, len) = (count(outer), count(inner));
     let up_to = |most: usize, count: usize| count.clamp(1, most).next_power_of_two();
-    // Neighbouring threads read neighbouring elements, whether those are of one lane or of several.
+    // Neighbouring threads read neighbouring elements, whether those are of one row or of several.
     let stride = |axes: &[Axis]| axes.first().map(|axis| axis.strides[0].unsigned_abs());
     let width = vector_width(&operands, outer, inner);
-    let (team, gap) = if lanes > 1 && stride(outer) < stride(inner) {
-        let most = up_to(BLOCK / up_to(WARP, lanes), plan.threads() / lanes);
+    let (team, gap) = if rows > 1 && stride(outer) < stride(inner) {
+        let most = up_to(BLOCK / up_to(WARP, rows), plan.threads() / rows);
         let team = up_to(most, len / 4);
         (team, BLOCK / team)
     } else {
         (up_to(WARP, len).max(up_to(BLOCK, len / width.max(8))), 1)
     };
-    let threads = lanes.saturating_mul(team);
+    let threads = rows.saturating_mul(team);
     let parts = (plan.threads() / threads.max(BLOCK)).min(len / (team * SHORTEST_RUN));
     let part_len = len
         .div_ceil(parts.clamp(1, MOST_PARTS))
         .next_multiple_of(width);
     let parts = len.div_ceil(part_len);
-    let (last_stage, mut partials) = (if parts > 1 { folds(op) } else { 0 }, 0);
+    let (last_stage, mut partials) = (if parts > 1 { reductions(op) } else { 0 }, 0);
     if last_stage > 0 {
-        let slots = last_stage * parts * lanes;
+        let slots = last_stage * parts * rows;
         partials = plan.scratch(DType::I64, slots)?.address as usize;
     }
 
-    let wide = wide(operands[0].map_or(DType::F32, |start| start.dtype));
-    let is_reduction = inner.iter().all(Axis::is_summed);
+    let wide = operands[0].map_or(DType::F32, |start| start.dtype).wide();
+    let is_reduction = inner.iter().all(is_summed);
     (0..=last_stage).try_for_each(|stage| {
         let own = [team, gap, parts, part_len, stage, partials].map(|it| it as i64);
         let only_joins = is_reduction && stage == last_stage;
@@ -129,7 +123,7 @@ fn run(
             width,
             mask: u32::from(inner.len() <= 1),
             parts: if only_joins { 1 } else { parts },
-            ..Launch::new(Family::Lanes, op, wide, operands)
+            ..Launch::new(Family::Rowwise, op, wide, operands)
         };
         plan.launch(&launch, threads)
     })
