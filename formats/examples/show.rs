@@ -1,18 +1,25 @@
-//! Prints the tensors in a `.safetensors`, `.npy`, `.ark` or `.scp` file.
+//! Prints the tensors in safetensors files, shards, `.npy`, `.npz`, and Kaldi's archives, scripts and
+//! lone objects, gzipped or not. It tells them apart by their contents.
 //!
 //! ```sh
-//! cargo run -p demitasse-formats --example show -- FILE
+//! cargo run -p demitasse-formats --example show -- [--expect OBJECT] FILE...
 //! ```
+//!
+//! For Kaldi's files, OBJECT is `matrix`, `vector`, `integers`, `integer` or `float`.
 
 use std::io::{ErrorKind, Write, stdout};
-use std::path::{Path, PathBuf};
 
-use demitasse::formats::kaldi::{Archive, Fetcher, Script};
-use demitasse::formats::safetensors::Safetensors;
-use demitasse::formats::{Array, Bytes, Result, npy};
+use demitasse::formats::kaldi::Object;
+use demitasse::formats::{Array, Result, for_each_array};
+use demitasse::{DType, error};
 
 fn show(array: Array<'_>) -> Result {
-    let written = match array.to_tensor(demitasse::context()) {
+    // Unsigned integers need a wider dtype. For anything else that demitasse lacks, this is no help.
+    let loadable = match array.dtype() {
+        Some(_) => array,
+        None => array.cast(DType::I64),
+    };
+    let written = match loadable.to_tensor(demitasse::context()) {
         Ok(tensor) => writeln!(stdout(), "{array:?}\n{tensor}"),
         Err(error) => writeln!(stdout(), "{array:?}\n{error}"),
     };
@@ -23,18 +30,30 @@ fn show(array: Array<'_>) -> Result {
     }
 }
 
-fn show_file(path: &Path) -> Result {
-    let (bytes, mut fetcher) = (Bytes::read(path)?, Fetcher::new());
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    match extension.to_str() {
-        Some("safetensors") => Safetensors::new(&bytes)?.iter().try_for_each(show),
-        Some("npy") => show(npy::read(&bytes)?),
-        Some("scp") => Script::new(&bytes).try_for_each(|entry| show(fetcher.fetch(&entry?)?)),
-        _ => Archive::new(&bytes).try_for_each(|array| show(array?)),
-    }
+fn object_called(name: Option<&str>) -> Result<Object> {
+    Ok(match name {
+        Some("matrix") => Object::Matrix,
+        Some("vector") => Object::Vector,
+        Some("integers") => Object::IntegerVector,
+        Some("integer") => Object::Integer,
+        Some("float") => Object::Float,
+        _ => Err(error!(
+            Argument,
+            "--expect takes matrix, vector, integers, integer or float"
+        ))?,
+    })
 }
 
 fn main() -> Result {
-    let mut paths = std::env::args_os().skip(1).map(PathBuf::from);
-    paths.try_for_each(|path| show_file(&path).map_err(|error| error.in_file(&path)))
+    let (mut arguments, mut expected) = (std::env::args_os().skip(1), None);
+    while let Some(argument) = arguments.next() {
+        if argument == "--expect" {
+            expected = Some(object_called(
+                arguments.next().unwrap_or_default().to_str(),
+            )?);
+        } else {
+            for_each_array(argument, expected, show)?;
+        }
+    }
+    Ok(())
 }

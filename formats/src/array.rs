@@ -4,10 +4,12 @@ use core::fmt;
 
 use demitasse_core::pattern::{MAX_AXES, Pattern};
 use demitasse_core::storage::AddressSpace;
-use demitasse_core::{Context, DType, DeviceId, Element, Tensor, TensorMeta};
+use demitasse_core::{Context, DType, DeviceId, Tensor, TensorMeta};
 
-use crate::elements::{BLOCK, Block, are_elements, each_block, from_bytes, reversed};
+use crate::convert::{Conversion, Encoding, WIDENS};
+use crate::elements::{are_elements, from_bytes, reversed};
 use crate::scanner::Scanner;
+use crate::transfer::Pass;
 use crate::{Error, Result, Text};
 
 /// An array may be listed with more axes than a tensor can have.
@@ -27,11 +29,20 @@ impl Dims {
     }
 
     pub fn push(&mut self, dim: usize) -> Result {
+        self.try_push(dim).then_some(()).ok_or_else(too_many_axes)
+    }
+
+    /// Tells whether there was room.
+    pub fn try_push(&mut self, dim: usize) -> bool {
         let Some(place) = self.dims.get_mut(self.rank) else {
-            return Err(fault!(TooManyAxes, "more than {} axes", LISTED_AXES));
+            return false;
         };
         (*place, self.rank) = (dim, self.rank + 1);
-        Ok(())
+        true
+    }
+
+    pub fn clear(&mut self) {
+        self.rank = 0;
     }
 
     pub fn as_slice(&self) -> &[usize] {
@@ -47,18 +58,28 @@ impl Dims {
     }
 }
 
+pub(crate) fn too_many_axes() -> Error {
+    fault!(TooManyAxes, "more than {} axes", LISTED_AXES)
+}
+
 /// Reads elements that do not simply follow one another. Firmware links only the codecs of the
 /// formats that it calls.
 pub(crate) struct Codec {
+    /// Whether the numbers are text, which can be parsed as any dtype.
+    pub is_text: bool,
     /// Finds whatever would make `decode` go wrong.
     pub check: fn(&Array<'_>) -> Result,
     /// Writes one element, in the machine's byte order.
     pub decode: fn(&Array<'_>, &mut Cursor, &mut [u8]),
 }
 
-/// The element to decode, in the whole stored matrix.
+/// How far an array has been decoded.
 #[derive(Default)]
 pub(crate) struct Cursor {
+    pub done: usize,
+    /// The elements before the array's first, if it is a chunk of a larger one.
+    pub skipped: usize,
+    /// The element to decode, in the whole stored matrix.
     pub row: usize,
     pub column: usize,
     /// The elements and bytes passed so far, for a codec that cannot jump.
@@ -105,8 +126,9 @@ impl Layout {
 pub struct Array<'a> {
     pub(crate) name: Text<'a>,
     pub(crate) dims: Dims,
-    /// Or what the file calls a dtype that demitasse lacks.
+    /// As stored, or what the file calls a dtype that demitasse lacks.
     pub(crate) dtype: Result<DType, &'a str>,
+    pub(crate) conversion: Option<Conversion>,
     pub(crate) layout: Layout,
     /// It stands at the array's first byte, and ends with its last.
     pub(crate) data: Scanner<'a>,
@@ -126,16 +148,84 @@ impl<'a> Array<'a> {
 
     /// The type of its elements, if demitasse has it.
     pub fn dtype(&self) -> Option<DType> {
-        self.dtype.ok()
+        self.loaded_dtype().ok()
+    }
+
+    /// The name of its dtype, or what the file calls one that demitasse lacks.
+    pub fn dtype_name(&self) -> &'a str {
+        self.loaded_dtype().map_or_else(|name| name, |it| it.name())
+    }
+
+    fn loaded_dtype(&self) -> Result<DType, &'a str> {
+        self.conversion.map_or(self.dtype, |it| Ok(it.to))
+    }
+
+    /// The same array, to be loaded as another dtype. It may be of unsigned integers of 16, 32 or 64
+    /// bits, which no tensor has.
+    ///
+    /// Floats are rounded to the nearest. Loading fails on a value that the dtype cannot hold: one
+    /// outside its range, or a fraction for an integer.
+    ///
+    /// ```
+    /// use demitasse::{DType, formats::kaldi::Archive};
+    ///
+    /// let array = Archive::new(b"utt1 7 300\n").next().unwrap()?;
+    /// let ctx = demitasse::context();
+    /// assert_eq!(array.cast(DType::I16).to_tensor(ctx)?.to_array::<i16, 2>()?, [7, 300]);
+    /// assert!(array.cast(DType::U8).to_tensor(ctx).is_err());
+    /// # Ok::<(), demitasse::formats::Error>(())
+    /// ```
+    #[must_use]
+    #[doc(alias = "astype")]
+    pub fn cast(mut self, dtype: DType) -> Self {
+        self.keep_digits_for(dtype);
+        let from = Encoding::stored(self.dtype).filter(|_| self.dtype != Ok(dtype));
+        self.conversion = from.map(|from| Conversion::any(from, dtype));
+        self
+    }
+
+    /// Has it load as `dtype`, if that is wider and no other dtype was asked for.
+    pub(crate) fn widen_to(&mut self, dtype: DType) {
+        if WIDENS && self.conversion.is_none() && self.dtype != Ok(dtype) {
+            let from = Encoding::stored(self.dtype);
+            self.conversion = from.and_then(|from| Conversion::widening(from, dtype));
+            if self.conversion.is_some() && self.keep_digits_for(dtype) {
+                self.conversion = None;
+            }
+        }
+    }
+
+    /// Text on its way to another dtype is parsed as f64, since f32 would lose digits. Tells whether
+    /// it now is.
+    fn keep_digits_for(&mut self, dtype: DType) -> bool {
+        let changes = DType::F64.is_built()
+            && matches!(self.layout, Layout::Coded { codec, .. } if codec.is_text)
+            && self.dtype == Ok(DType::F32)
+            && dtype != DType::F32;
+        if changes {
+            self.dtype = Ok(DType::F64);
+        }
+        changes
+    }
+
+    /// The same sort of array, over other bytes.
+    #[cfg(feature = "std")]
+    pub(crate) fn over(&self, bytes: &'a [u8], dims: &[usize]) -> Result<Self> {
+        Ok(Self {
+            dims: Dims::of(dims)?,
+            data: Scanner::new(bytes, 0),
+            ..*self
+        })
     }
 
     /// Whether [`borrow`](Self::borrow) can use the bytes where they are: they are aligned, in the
-    /// machine's byte order, and neither text nor compressed.
+    /// machine's byte order, and neither text nor compressed nor [cast](Self::cast).
     pub fn is_borrowable(&self) -> bool {
         let (Layout::Dense { big_endian, .. }, Ok(dtype)) = (self.layout, self.dtype) else {
             return false;
         };
-        (big_endian == cfg!(target_endian = "big") || dtype.size() == 1)
+        self.conversion.is_none()
+            && (big_endian == cfg!(target_endian = "big") || dtype.size() == 1)
             && are_elements(self.data.rest(), dtype)
     }
 
@@ -155,13 +245,16 @@ impl<'a> Array<'a> {
             .map_err(|error| self.blame(error, &"borrow"))
     }
 
-    /// Overwrites a tensor of the same dims and dtype, without recording. An error changes nothing.
+    /// Overwrites a tensor of the same dims, without recording. Its dtype is the same, or a wider one
+    /// that holds every value exactly. An error changes nothing.
     pub fn copy_into(&self, tensor: &Tensor<'_>) -> Result {
         let copy = || {
-            self.check_fits(tensor)?;
+            let mut array = *self;
+            array.fit_to(tensor)?;
+            array.check_conversion(0)?;
             tensor.prepare_write()?;
-            self.transfer(tensor, Pass::Rehearse)?;
-            self.transfer(tensor, Pass::Write)
+            array.transfer(tensor, Pass::Rehearse)?;
+            array.transfer(tensor, Pass::Write)
         };
         copy().map_err(|error| self.blame(error, &"copy_into"))
     }
@@ -171,13 +264,18 @@ impl<'a> Array<'a> {
     }
 
     /// The dtype and C-order pattern of a tensor for it, or the reason that there is none.
-    fn check(&self) -> Result<(DType, Pattern)> {
-        let dtype = self.dtype.map_err(|name| {
-            fault!(
+    pub(crate) fn check(&self) -> Result<(DType, Pattern)> {
+        let dtype = (self.loaded_dtype()).map_err(|name| match Encoding::stored(Err(name)) {
+            Some(_) => fault!(
+                Unsupported,
+                "demitasse has no dtype {}: cast the array to another",
+                name
+            ),
+            None => fault!(
                 Unsupported,
                 "demitasse has no dtype {}: convert it before saving",
                 name
-            )
+            ),
         })?;
         if self.dims().contains(&0) {
             return Err(fault!(
@@ -201,7 +299,9 @@ impl<'a> Array<'a> {
         Ok((dtype, Pattern::contiguous(self.dims())?))
     }
 
-    pub(crate) fn check_fits(&self, tensor: &Tensor<'_>) -> Result {
+    /// Widens the array if `tensor` needs that, and checks that it then fits.
+    pub(crate) fn fit_to(&mut self, tensor: &Tensor<'_>) -> Result {
+        self.widen_to(tensor.dtype());
         let (dtype, _) = self.check()?;
         if self.dims() != tensor.dims() {
             return Err(fault!(
@@ -214,7 +314,7 @@ impl<'a> Array<'a> {
         if dtype != tensor.dtype() {
             return Err(fault!(
                 DType,
-                "the file has {}, but the tensor is {}: use to_tensor and cast",
+                "the file has {}, but the tensor is {}: ask for that with Array::cast, or Checkpoint::narrowing",
                 dtype,
                 tensor.dtype()
             ));
@@ -222,7 +322,7 @@ impl<'a> Array<'a> {
         Ok(())
     }
 
-    fn is_fortran(&self) -> bool {
+    pub(crate) fn is_fortran(&self) -> bool {
         matches!(self.layout, Layout::Dense { fortran: true, .. })
     }
 
@@ -244,90 +344,22 @@ impl<'a> Array<'a> {
         })
     }
 
-    fn copy_on<'c>(&self, ctx: &'c Context<'c>, device: DeviceId) -> Result<Tensor<'c>> {
+    pub(crate) fn copy_on<'c>(&self, ctx: &'c Context<'c>, device: DeviceId) -> Result<Tensor<'c>> {
         let (dtype, pattern) = self.check()?;
         let tensor = ctx.zeros_from_meta(&TensorMeta::new(pattern, dtype, device))?;
         self.transfer(&tensor, Pass::Write)?;
         Ok(tensor)
     }
-
-    /// Copies into a tensor that it fits.
-    pub(crate) fn transfer(&self, tensor: &Tensor<'_>, pass: Pass) -> Result {
-        let pattern = match self.is_fortran() {
-            true => reversed(tensor.pattern())?,
-            false => *tensor.pattern(),
-        };
-        // A new base is untracked, so the write is not recorded.
-        if self.is_borrowable() {
-            return pass.store(&tensor.detach_as(&pattern)?, self.data.rest());
-        }
-        let (mut block, mut cursor, mut done) = (Block([0; 8 * BLOCK]), Cursor::default(), 0);
-        let dtype = tensor.dtype();
-        each_block(&pattern.reduced_in_order(), &mut |piece| {
-            let len = piece.numel() * dtype.size();
-            let bytes = block.0.get_mut(..len).unwrap_or_default();
-            if pass == Pass::Write {
-                self.decode(dtype, done, &mut cursor, bytes);
-            }
-            done += piece.numel();
-            pass.store(&tensor.detach_as(piece)?, bytes)
-        })
-    }
-
-    /// Fills `out` with the elements from number `first` on, in the order of the file.
-    fn decode(&self, dtype: DType, first: usize, cursor: &mut Cursor, out: &mut [u8]) {
-        let size = dtype.size();
-        match self.layout {
-            Layout::Dense { big_endian, .. } => {
-                let stored = self.data.rest().get(first * size..).unwrap_or_default();
-                out.iter_mut()
-                    .zip(stored)
-                    .for_each(|(to, from)| *to = *from);
-                if dtype == DType::Bool {
-                    out.iter_mut().for_each(|byte| *byte = (*byte != 0).into());
-                } else if big_endian != cfg!(target_endian = "big") {
-                    out.chunks_mut(size).for_each(<[u8]>::reverse);
-                }
-            }
-            Layout::Coded { codec, corner, .. } => {
-                let columns = self.dims().last().map_or(1, |&dim| dim.max(1));
-                for (index, element) in (first..).zip(out.chunks_mut(size)) {
-                    cursor.row = corner[0] + index / columns;
-                    cursor.column = corner[1] + index % columns;
-                    (codec.decode)(self, cursor, element);
-                }
-            }
-        }
-    }
-}
-
-/// A load that must be all or none first takes, and gives back, whatever its writes will need.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Pass {
-    Rehearse,
-    Write,
-}
-
-impl Pass {
-    fn store(self, tensor: &Tensor<'_>, bytes: &[u8]) -> Result {
-        fn write<T: Element>(tensor: &Tensor<'_>, bytes: &[u8]) -> Result {
-            Ok(tensor.copy_from_slice(from_bytes::<T>(bytes)?)?)
-        }
-        if self == Self::Write {
-            return with_element!(tensor.dtype(), T => write::<T>(tensor, bytes));
-        }
-        // The source will be a tensor too, with bytes of its own if the host cannot reach them.
-        let source = tensor.zeros_like()?;
-        if let AddressSpace::Device(_) = tensor.context().address_space(tensor.device())? {
-            source.prepare_write()?;
-        }
-        Ok(())
-    }
 }
 
 impl fmt::Debug for Array<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dtype = self.dtype.map_or_else(|name| name, |dtype| dtype.name());
-        write!(f, "{:?}: {dtype} {:?}", self.name, self.dims())
+        write!(
+            f,
+            "{:?}: {} {:?}",
+            self.name,
+            self.dtype_name(),
+            self.dims()
+        )
     }
 }

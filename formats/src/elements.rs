@@ -3,13 +3,14 @@
 #![allow(unsafe_code)]
 
 use demitasse_core::pattern::{MAX_AXES, Pattern};
+use demitasse_core::platform::SMALL_STACK;
 use demitasse_core::storage::AddressSpace;
 use demitasse_core::{DType, Element, Tensor};
 
 use crate::Result;
 
 /// Elements in a block.
-pub(crate) const BLOCK: usize = if cfg!(target_os = "none") { 32 } else { 2048 };
+pub(crate) const BLOCK: usize = if SMALL_STACK { 32 } else { 2048 };
 
 /// Room for a block of any dtype.
 #[repr(align(8))]
@@ -65,13 +66,17 @@ pub(crate) fn reversed(pattern: &Pattern) -> Result<Pattern> {
     Ok(pattern.permute(axes.get(..pattern.rank()).unwrap_or_default())?)
 }
 
-/// Cuts a pattern into pieces of at most a block, which follow one another in C order.
-pub(crate) fn each_block(pattern: &Pattern, f: &mut dyn FnMut(&Pattern) -> Result) -> Result {
-    let Some(&rows) = pattern.dims().first().filter(|_| pattern.numel() > BLOCK) else {
+/// Cuts a pattern into pieces of at most `most` elements, which follow one another in C order.
+pub(crate) fn each_block(
+    pattern: &Pattern,
+    most: usize,
+    f: &mut dyn FnMut(&Pattern) -> Result,
+) -> Result {
+    let Some(&rows) = pattern.dims().first().filter(|_| pattern.numel() > most) else {
         return f(pattern);
     };
-    match BLOCK / (pattern.numel() / rows) {
-        0 => (0..rows).try_for_each(|row| each_block(&pattern.select(0, row)?, f)),
+    match most / (pattern.numel() / rows) {
+        0 => (0..rows).try_for_each(|row| each_block(&pattern.select(0, row)?, most, f)),
         step => (0..rows)
             .step_by(step)
             .try_for_each(|row| f(&pattern.slice(0, row, rows.min(row + step), 1)?)),
@@ -90,7 +95,7 @@ pub(crate) fn each_run<T: Element>(
         return tensor.detach_as(pattern)?.with_slice(f)?;
     }
     let mut block = [T::default(); BLOCK];
-    each_block(&pattern.reduced_in_order(), &mut |piece| {
+    each_block(&pattern.reduced_in_order(), BLOCK, &mut |piece| {
         let run = block.get_mut(..piece.numel()).unwrap_or_default();
         tensor.detach_as(piece)?.read_into(run)?;
         f(run)

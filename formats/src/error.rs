@@ -48,6 +48,8 @@ struct Details {
     path: Option<PathBuf>,
     #[cfg(feature = "std")]
     io: Option<io::Error>,
+    #[cfg(feature = "std")]
+    mismatch: Option<crate::loading::Mismatch>,
 }
 
 impl Error {
@@ -70,6 +72,31 @@ impl Error {
     /// Where the file is at fault, if it is.
     pub fn place(&self) -> Option<Place> {
         self.0.place
+    }
+
+    /// After a load that failed over names, all those of the module that the file lacks.
+    #[cfg(feature = "std")]
+    #[doc(alias = "missing_keys")]
+    pub fn missing(&self) -> &[String] {
+        self.0.mismatch.as_ref().map_or(&[], |it| &it.missing)
+    }
+
+    /// After a strict load that failed over names, all those of the file that the module lacks.
+    #[cfg(feature = "std")]
+    #[doc(alias = "unexpected_keys")]
+    pub fn unexpected(&self) -> &[String] {
+        self.0.mismatch.as_ref().map_or(&[], |it| &it.unexpected)
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn add_mismatch(&mut self, mismatch: crate::loading::Mismatch) {
+        self.0.mismatch = Some(mismatch);
+    }
+
+    /// Gives another cause for the same place.
+    pub(crate) fn because(mut self, cause: Cause) -> Self {
+        self.0.cause = cause;
+        self
     }
 
     /// Says which file the bytes came from, unless that is known.
@@ -112,10 +139,26 @@ impl From<Cause> for Error {
             path: None,
             #[cfg(feature = "std")]
             io: None,
+            #[cfg(feature = "std")]
+            mismatch: None,
         };
         #[cfg(feature = "std")]
         let details = Box::new(details);
         Self(details)
+    }
+}
+
+#[cfg(feature = "std")]
+impl Error {
+    /// For a decoder's complaint about bytes that are in memory, which is no failure of input.
+    pub(crate) fn damaged(reason: &dyn fmt::Display, is_cut_short: bool) -> Self {
+        let mut error = match is_cut_short {
+            true => fault!(Truncated, "the file is cut short"),
+            false => fault!(Format, "the file is damaged"),
+        };
+        let reason = std::format!("{}: {reason}", error.cause());
+        error.0.io = Some(io::Error::new(io::ErrorKind::InvalidData, reason));
+        error
     }
 }
 
@@ -155,7 +198,12 @@ impl fmt::Display for Error {
             }
             return io.fmt(f);
         }
-        self.0.cause.fmt(f)
+        self.0.cause.fmt(f)?;
+        #[cfg(feature = "std")]
+        if let Some(mismatch) = &self.0.mismatch {
+            mismatch.fmt(f)?;
+        }
+        Ok(())
     }
 }
 

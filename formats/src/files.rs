@@ -1,77 +1,18 @@
-//! Files: read whole, mapped, and replaced in one step.
+//! Sinks that need `std`, and files that are replaced in one step.
 
-use core::ops::Deref;
-use core::sync::atomic::{AtomicUsize, Ordering};
-use std::boxed::Box;
-use std::fs::{self, File};
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::vec::Vec;
-
-use memmap2::Mmap;
 
 use crate::{Error, Result, Sink};
 
 /// Runs `f`, and gives any error from it this file's name.
 pub(crate) fn in_file<T>(path: &Path, f: impl FnOnce() -> Result<T>) -> Result<T> {
     f().map_err(|error| error.in_file(path))
-}
-
-/// The bytes of a file, for any of the readers.
-///
-/// ```no_run
-/// use demitasse::formats::{Bytes, safetensors::Safetensors};
-/// use demitasse::nn::{Blank, Linear};
-///
-/// let mut model = Linear::new(demitasse::context(), 4096, 4096, &mut Blank::new())?;
-/// // SAFETY: nothing changes the file while this program runs.
-/// let bytes = unsafe { Bytes::map("model.safetensors") }?.leak();
-/// Safetensors::new(bytes)?.attach(&mut model)?;
-/// # Ok::<(), demitasse::formats::Error>(())
-/// ```
-pub struct Bytes(Box<dyn Deref<Target = [u8]> + Send + Sync>);
-
-impl Bytes {
-    /// Reads the whole file into memory.
-    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        in_file(path, || Ok(Self(Box::new(fs::read(path)?))))
-    }
-
-    /// Maps the file, so that only the pages in use take memory.
-    ///
-    /// # Safety
-    ///
-    /// No program writes into the file or shortens it while it is mapped. Replacing it, as this
-    /// crate's saves do, is harmless.
-    #[allow(unsafe_code)]
-    pub unsafe fn map(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        in_file(path, || {
-            let file = File::open(path)?;
-            // SAFETY: the caller promises that the bytes stay as they are.
-            Ok(Self(Box::new(unsafe { Mmap::map(&file) }?)))
-        })
-    }
-
-    /// Keeps the bytes until the program ends, so that a `'static` context can borrow them.
-    pub fn leak(self) -> &'static [u8] {
-        Box::leak(Box::new(self))
-    }
-}
-
-impl Deref for Bytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl core::fmt::Debug for Bytes {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        write!(f, "{} bytes", self.len())
-    }
 }
 
 /// Appends.
@@ -102,7 +43,8 @@ impl<W: Write> Sink for IoSink<W> {
 ///
 /// Until then it writes to a hidden file in the same folder, which dropping it removes. So a save
 /// that fails, or loses power, keeps the old file. The new one has the old one's permissions, and a
-/// symbolic link keeps pointing at it.
+/// symbolic link keeps pointing at it. A hidden file that a killed program left is removed by a
+/// later save into that folder.
 #[derive(Debug)]
 pub struct NewFile {
     /// Gone after a failed write, which may have left a gap.
@@ -121,6 +63,9 @@ impl NewFile {
             if old.as_ref().is_some_and(|old| !old.is_file()) {
                 return Err(fault!(Io, "only a regular file can be replaced"));
             }
+            if let Some(folder) = path.parent() {
+                remove_abandoned_drafts(folder);
+            }
             let (file, draft) = create_beside(&path)?;
             let permitted = old.map_or(Ok(()), |old| file.set_permissions(old.permissions()));
             let file = Some(BufWriter::with_capacity(1 << 16, file));
@@ -135,7 +80,9 @@ impl NewFile {
         let file = self.file.take();
         in_file(&self.path, || {
             let file = file.ok_or_else(incomplete)?.into_inner();
-            file.map_err(io::IntoInnerError::into_error)?.sync_all()?;
+            // It stays open, and so locked, until it is no longer a draft.
+            let file = file.map_err(io::IntoInnerError::into_error)?;
+            file.sync_all()?;
             Ok(fs::rename(&self.draft, &self.path)?)
         })?;
         // This makes the new name last through a loss of power. Not every system can do it, and
@@ -163,16 +110,61 @@ fn incomplete() -> Error {
     fault!(Io, "an earlier write failed, so the old file is kept")
 }
 
+const DRAFT_START: &str = ".demitasse-";
+const DRAFT_END: &str = ".tmp";
+
+/// Makes a draft, and locks it to show that it is in use. The system ends a lock with its process.
 fn create_beside(path: &Path) -> io::Result<(File, PathBuf)> {
-    static DRAFTS: AtomicUsize = AtomicUsize::new(0);
     loop {
-        let (process, number) = (std::process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed));
-        let draft = path.with_file_name(std::format!(".demitasse-{process}-{number}.tmp"));
-        match File::create_new(&draft) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            file => return Ok((file?, draft)),
+        // Containers that share a folder often have the same process id. If a name could come up
+        // again, removing a draft that was finished or abandoned could hit a new one.
+        let (process, number) = (std::process::id(), RandomState::new().hash_one(0));
+        let draft = path.with_file_name(std::format!("{DRAFT_START}{process}-{number}{DRAFT_END}"));
+        let file = match File::create_new(&draft) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
+            file => file?,
+        };
+        // Before the lock, another save may take the draft for an abandoned one. Where there are no
+        // locks, none is ever taken so.
+        if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && draft.try_exists()? {
+            return Ok((file, draft));
         }
     }
+}
+
+/// Removes the drafts that nobody has locked. A save does not depend on it, so failures are ignored.
+fn remove_abandoned_drafts(folder: &Path) {
+    /// A larger folder is not listed at every save, which would make filling it quadratic.
+    const ENTRIES_PER_SAVE: usize = 64;
+    static SAVES_TO_SKIP: Mutex<BTreeMap<PathBuf, usize>> = Mutex::new(BTreeMap::new());
+    let saves_to_skip = || SAVES_TO_SKIP.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(left @ 1..) = saves_to_skip().get_mut(folder) {
+        *left -= 1;
+        return;
+    }
+    let mut entries = 0;
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        entries += 1;
+        if entry.file_name().to_str().is_some_and(is_draft_name)
+            && entry.file_type().is_ok_and(|it| it.is_file())
+            && let Ok(draft) = File::open(entry.path())
+            && draft.try_lock_shared().is_ok()
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    match entries / ENTRIES_PER_SAVE {
+        0 => saves_to_skip().remove(folder),
+        saves => saves_to_skip().insert(folder.into(), saves),
+    };
+}
+
+fn is_draft_name(name: &str) -> bool {
+    let numbers = name
+        .strip_prefix(DRAFT_START)
+        .and_then(|it| it.strip_suffix(DRAFT_END));
+    let is_number = |text: &str| text.parse::<u64>().is_ok();
+    (numbers.and_then(|it| it.split_once('-'))).is_some_and(|(a, b)| is_number(a) && is_number(b))
 }
 
 impl Sink for NewFile {

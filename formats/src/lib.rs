@@ -1,7 +1,7 @@
 //! [`safetensors`], NumPy's [`npy`] and [`kaldi`] archives, with no `std` and no heap.
 //!
 //! Readers take a byte slice and give [`Array`]s, which become tensors. Writers take a [`Sink`].
-//! The feature `std` adds files and memory maps.
+//! The feature `std` adds files, memory maps, gzip, `.npz`, and checkpoints in shards.
 //!
 //! ```
 //! use demitasse::formats::safetensors::{self, Safetensors};
@@ -29,30 +29,49 @@ mod error;
 #[macro_use]
 mod elements;
 
+#[cfg(feature = "std")]
+mod any_file;
 mod array;
 #[cfg(feature = "std")]
+mod bytes;
+#[cfg(feature = "std")]
+mod checkpoint;
+mod convert;
+#[cfg(feature = "std")]
 mod files;
+mod json;
+mod kind;
+mod loading;
 mod modules;
 mod named;
+mod room;
 mod scanner;
 mod sink;
 mod text;
+mod transfer;
+#[cfg(feature = "std")]
+mod unpack;
 
 #[forbid(unsafe_code)]
 pub mod kaldi;
 #[forbid(unsafe_code)]
 pub mod npy;
+#[cfg(feature = "std")]
+#[forbid(unsafe_code)]
+pub mod npz;
 #[forbid(unsafe_code)]
 pub mod safetensors;
 
 pub use array::Array;
 pub use error::{Error, Place, Result};
-#[cfg(feature = "std")]
-pub use files::{Bytes, IoSink, NewFile};
+pub use kind::FileKind;
 pub use named::Named;
 pub use sink::Sink;
 pub use text::Text;
-
-/// Up to this many tensors are searched and held with no heap. More get a table there.
 #[cfg(feature = "std")]
-const FEW: usize = 32;
+pub use {
+    any_file::for_each_array,
+    bytes::Bytes,
+    checkpoint::Checkpoint,
+    files::{IoSink, NewFile},
+};

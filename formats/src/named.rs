@@ -1,7 +1,7 @@
 //! Lists of named tensors as modules.
 
 use demitasse_core::Result;
-use demitasse_nn::{Module, Name, Visitor, VisitorMut};
+use demitasse_nn::{GeneratorVisitor, Module, Name, Visitor, VisitorMut};
 
 /// Pairs of a name and a tensor or a module, as one module to save or load.
 ///
@@ -47,6 +47,14 @@ where
     /// It walks a copy of the list, so like a shared reference it refuses replacements.
     fn walk_mut(&mut self, root: &Name<'_>, visitor: &mut VisitorMut<'_, 'c>) -> Result {
         <&Self as Module<'c>>::walk_mut(&mut &*self, root, visitor)
+    }
+
+    fn walk_generators(&self, root: &Name<'_>, visitor: &mut GeneratorVisitor<'_>) -> Result {
+        let mut pairs = self.0.clone().into_iter();
+        pairs.try_for_each(|(name, item)| match name.as_ref() {
+            "" => item.walk_generators(root, visitor),
+            name => item.walk_generators(&root.child(name), visitor),
+        })
     }
 
     fn set_training(&self, training: bool) {

@@ -18,10 +18,11 @@ use std::path::Path;
 use demitasse_core::{DType, Tensor};
 
 use crate::array::{Dims, Layout};
+use crate::convert::Encoding;
 use crate::elements::reversed;
 use crate::scanner::{Scanner, quote};
 use crate::sink::Output;
-use crate::{Array, Result, Sink, Text};
+use crate::{Array, FileKind, Result, Sink, Text};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -42,14 +43,16 @@ const DTYPES: [(&str, DType); 10] = [
     ("b1", DType::Bool),
 ];
 
-/// Reads a file into a new tensor on the default device.
+/// Reads a file, which may be gzipped, into a new tensor on the default device.
 #[cfg(feature = "std")]
 pub fn load<'c>(
     path: impl AsRef<Path>,
     ctx: &'c demitasse_core::Context<'c>,
 ) -> Result<Tensor<'c>> {
     let path = path.as_ref();
-    crate::files::in_file(path, || read(&crate::Bytes::read(path)?)?.to_tensor(ctx))
+    crate::files::in_file(path, || {
+        read(&crate::Bytes::read_unpacked(path)?)?.to_tensor(ctx)
+    })
 }
 
 /// Saves a tensor. The file is replaced in one step, or not at all.
@@ -61,15 +64,30 @@ pub fn save(path: impl AsRef<Path>, tensor: &Tensor<'_>) -> Result {
 /// The array in a file of version 1, 2 or 3. Of several that were saved one after another, it is
 /// the first, as in NumPy.
 pub fn read(bytes: &[u8]) -> Result<Array<'_>> {
+    let array = list(bytes)?;
+    match array.dtype {
+        Err(name) if Encoding::stored(Err(name)).is_none() => {
+            let error = fault!(
+                Unsupported,
+                "demitasse has no dtype '{}': convert it with astype",
+                name
+            );
+            Err(array.data.blame(error).during(&"npy::read"))
+        }
+        _ => Ok(array),
+    }
+}
+
+/// As [`read`], and takes complex numbers, strings and dates too, so that one such array does not
+/// end a walk over an `.npz`.
+pub(crate) fn list(bytes: &[u8]) -> Result<Array<'_>> {
     parse(Scanner::new(bytes, 0)).map_err(|error| error.during(&"npy::read"))
 }
 
 fn parse(mut file: Scanner<'_>) -> Result<Array<'_>> {
-    if file.rest().starts_with(b"PK") {
-        return Err(file.blame(fault!(Format, "this is a zip, such as an .npz: unzip it")));
-    }
     if !file.rest().iter().zip(MAGIC).all(|(a, b)| a == b) {
-        return Err(file.blame(fault!(Format, "not an .npy file: it lacks the signature")));
+        let error = file.blame(fault!(Format, "not an .npy file: it lacks the signature"));
+        return Err(FileKind::Npy.explain(error, file.rest()));
     }
     file.take(MAGIC.len(), "the signature")?;
     let before_version = file;
@@ -88,10 +106,10 @@ fn parse(mut file: Scanner<'_>) -> Result<Array<'_>> {
     let mut header = file;
     file.take(len.try_into().unwrap_or(usize::MAX), "the header")?;
     header.bytes = file.bytes.get(..file.at).unwrap_or_default();
-    let ((dtype, big_endian), fortran, dims) = parse_header(&mut header)?;
+    let (descr, fortran, dims) = parse_header(&mut header)?;
 
     let mut data = file;
-    let len = dims.bytes(dtype.size()).map_err(|e| header.blame(e))?;
+    let len = dims.bytes(descr.size).map_err(|e| header.blame(e))?;
     file.take(len, "the data")?;
     data.bytes = file.bytes.get(..file.at).unwrap_or_default();
     if !file.rest().is_empty() && !file.rest().starts_with(MAGIC) {
@@ -101,9 +119,10 @@ fn parse(mut file: Scanner<'_>) -> Result<Array<'_>> {
     Ok(Array {
         name: Text::default(),
         dims,
-        dtype: Ok(dtype),
+        dtype: descr.dtype,
+        conversion: None,
         layout: Layout::Dense {
-            big_endian,
+            big_endian: descr.big_endian,
             fortran,
         },
         data,
@@ -111,7 +130,7 @@ fn parse(mut file: Scanner<'_>) -> Result<Array<'_>> {
 }
 
 /// A Python dict, such as `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
-fn parse_header(header: &mut Scanner<'_>) -> Result<((DType, bool), bool, Dims)> {
+fn parse_header<'a>(header: &mut Scanner<'a>) -> Result<(Descr<'a>, bool, Dims)> {
     let (mut dtype, mut fortran, mut dims) = (None, None, None);
     each_item(header, "{", "}", &mut |header| {
         let (start, key) = (*header, string(header)?);
@@ -163,8 +182,14 @@ fn string<'a>(header: &mut Scanner<'a>) -> Result<&'a [u8]> {
     header.expect(mark).map(|()| inside)
 }
 
-/// The dtype, and whether it is big-endian.
-fn parse_dtype(header: &mut Scanner<'_>) -> Result<(DType, bool)> {
+/// What the header says of the elements.
+struct Descr<'a> {
+    dtype: Result<DType, &'a str>,
+    size: usize,
+    big_endian: bool,
+}
+
+fn parse_dtype<'a>(header: &mut Scanner<'a>) -> Result<Descr<'a>> {
     let start = *header;
     if header.eat_mark("[") {
         let error = fault!(Unsupported, "it has named fields: save each by itself");
@@ -176,13 +201,38 @@ fn parse_dtype(header: &mut Scanner<'_>) -> Result<(DType, bool)> {
         [b'>', code @ ..] => (true, code),
         [b'|' | b'=', code @ ..] | code => (cfg!(target_endian = "big"), code),
     };
-    match DTYPES.iter().find(|known| known.0.as_bytes() == code) {
-        Some(&(_, dtype)) => Ok((dtype, big_endian)),
-        None => Err(start.blame(fault!(
-            Unsupported,
-            "demitasse has no dtype '{}': convert it with astype",
-            quote(descr)
-        ))),
+    let dtype = match code {
+        [b'O', ..] => {
+            return Err(start.blame(fault!(
+                Unsupported,
+                "it is a pickle of Python objects, such as a dict or a ragged list: \
+                 save each array under a name, with numpy.savez(path, **arrays)"
+            )));
+        }
+        // These are named as safetensors names them, which is how a cast knows them.
+        b"u2" => Err("U16"),
+        b"u4" => Err("U32"),
+        b"u8" => Err("U64"),
+        _ => match DTYPES.iter().find(|known| known.0.as_bytes() == code) {
+            Some(known) => Ok(known.1),
+            None => Err(quote(descr)),
+        },
+    };
+    let unknown = || start.blame(fault!(Unsupported, "NumPy has no dtype '{}'", quote(descr)));
+    Ok(Descr {
+        dtype,
+        size: element_size(code).ok_or_else(unknown)?,
+        big_endian,
+    })
+}
+
+/// From a code such as `f4`, `U10` or `M8[ns]`.
+fn element_size(code: &[u8]) -> Option<usize> {
+    let (letter, rest) = code.split_first()?;
+    let count: usize = crate::scanner::parse(rest.split(|&byte| byte == b'[').next()?)?;
+    match letter {
+        b'U' => count.checked_mul(4),
+        _ => b"biufcmMSV".contains(letter).then_some(count),
     }
 }
 

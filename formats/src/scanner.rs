@@ -50,13 +50,7 @@ impl<'a> Scanner<'a> {
     pub fn take(&mut self, len: usize, what: &'static str) -> Result<&'a [u8]> {
         let rest = self.rest();
         let Some(taken) = rest.get(..len) else {
-            return Err(self.blame(fault!(
-                Truncated,
-                "the file is cut short: {} needs {} bytes, and {} are left",
-                what,
-                len,
-                rest.len()
-            )));
+            return Err(self.blame(cut_short(what, len, rest.len())));
         };
         self.at += len;
         Ok(taken)
@@ -89,9 +83,7 @@ impl<'a> Scanner<'a> {
         if digits.is_empty() {
             return Err(start.expected("a whole number"));
         }
-        let number = digits.iter().try_fold(0usize, |number, digit| {
-            number.checked_mul(10)?.checked_add((digit - b'0').into())
-        });
+        let number = parse(digits);
         number.ok_or_else(|| start.blame(fault!(Overflow, "a size overflows the address space")))
     }
 
@@ -118,6 +110,21 @@ impl<'a> Scanner<'a> {
         };
         error.at(Place::Line(1 + (0..self.at).filter(ends_line).count()))
     }
+}
+
+#[cold]
+pub(crate) fn cut_short(what: &'static str, len: usize, left: usize) -> Error {
+    fault!(
+        Truncated,
+        "the file is cut short: {} needs {} bytes, and {} are left",
+        what,
+        len,
+        left
+    )
+}
+
+pub(crate) fn parse<T: core::str::FromStr>(word: &[u8]) -> Option<T> {
+    str::from_utf8(word).ok()?.parse().ok()
 }
 
 /// As much of some bytes as is text, to quote in an error.

@@ -6,7 +6,7 @@ use demitasse_core::pattern::Pattern;
 use crate::Result;
 use crate::elements::{each_run, to_bytes};
 
-/// Takes a file's bytes, in order: a buffer, a flash driver, a serial port.
+/// Takes a file's bytes, in order: a buffer, a file system, a serial port.
 ///
 /// `&mut [u8]` is one, and so are `Vec<u8>`, `NewFile` and `IoSink` with the feature `std`.
 ///
@@ -27,7 +27,7 @@ use crate::elements::{each_run, to_bytes};
 /// # Ok::<(), demitasse::formats::Error>(())
 /// ```
 pub trait Sink {
-    /// Takes all of `bytes`. To fail, convert an error such as `error!(Io, "the flash is worn")`.
+    /// Takes all of `bytes`. To fail, convert an error such as `error!(Io, "the card is full")`.
     fn write(&mut self, bytes: &[u8]) -> Result;
 
     /// Is told that `len` bytes follow, before the first of them, so that it can refuse while

@@ -4,6 +4,8 @@ use core::fmt;
 
 use demitasse_nn::Name;
 
+pub(crate) const BYTE_ORDER_MARK: &str = "\u{feff}";
+
 /// A name that is not in one piece.
 pub(crate) trait Pieces {
     fn each_piece(&self, sink: &mut dyn FnMut(&str));
@@ -53,18 +55,17 @@ impl<'a> Text<'a> {
         }
     }
 
-    /// The inside of a JSON string, if its escapes are valid.
-    pub(crate) fn from_json(spelling: &'a str) -> Option<Self> {
-        let has_escapes = spelling.bytes().any(|byte| byte == b'\\');
+    /// The inside of a JSON string that has escapes, if they are valid.
+    pub(crate) fn escaped(spelling: &'a str) -> Option<Self> {
         let mut rest = spelling.chars();
-        while has_escapes && let Some(c) = rest.next() {
+        while let Some(c) = rest.next() {
             if c == '\\' {
                 unescape(&mut rest)?;
             }
         }
         Some(Self {
             spelling,
-            has_escapes,
+            has_escapes: true,
         })
     }
 
@@ -83,6 +84,13 @@ impl<'a> Text<'a> {
     }
 
     pub(crate) fn matches(&self, name: &dyn Pieces) -> bool {
+        if let Some(whole) = self.as_str() {
+            let mut rest = Some(whole.as_bytes());
+            name.each_piece(&mut |piece| {
+                rest = rest.and_then(|it| it.strip_prefix(piece.as_bytes()))
+            });
+            return rest.is_some_and(<[u8]>::is_empty);
+        }
         let (mut own, mut same) = (self.chars(), true);
         name.each_piece(&mut |piece| same = same && piece.chars().all(|c| own.next() == Some(c)));
         same && own.next().is_none()
@@ -91,8 +99,13 @@ impl<'a> Text<'a> {
 
 /// Reads what follows a backslash.
 fn unescape(rest: &mut core::str::Chars<'_>) -> Option<char> {
-    fn unit(rest: &mut core::str::Chars<'_>) -> Option<u32> {
-        (0..4).try_fold(0, |unit, _| Some(unit << 4 | rest.next()?.to_digit(16)?))
+    fn unit(rest: &mut core::str::Chars<'_>) -> Option<u16> {
+        let (digits, after) = rest.as_str().split_at_checked(4)?;
+        *rest = after.chars();
+        // The parser would take a sign too.
+        u16::from_str_radix(digits, 16)
+            .ok()
+            .filter(|_| !digits.starts_with('+'))
     }
     Some(match rest.next()? {
         c @ ('"' | '\\' | '/') => c,
@@ -101,28 +114,33 @@ fn unescape(rest: &mut core::str::Chars<'_>) -> Option<char> {
         'n' => '\n',
         'r' => '\r',
         't' => '\t',
-        'u' => match unit(rest)? {
-            high @ 0xd800..0xdc00 => match (rest.next()?, rest.next()?, unit(rest)?) {
-                ('\\', 'u', low @ 0xdc00..0xe000) => {
-                    char::from_u32(0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00))?
-                }
-                _ => return None,
-            },
-            code => char::from_u32(code)?,
-        },
+        'u' => {
+            // The decoder asks for a second escape only after the first half of a surrogate pair.
+            let first = unit(rest)?;
+            let second = core::iter::from_fn(|| {
+                *rest = rest.as_str().strip_prefix("\\u")?.chars();
+                unit(rest)
+            });
+            char::decode_utf16(core::iter::once(first).chain(second))
+                .next()?
+                .ok()?
+        }
         _ => return None,
     })
 }
 
 impl PartialEq<str> for Text<'_> {
     fn eq(&self, other: &str) -> bool {
-        self.matches(&other)
+        match self.as_str() {
+            Some(whole) => whole == other,
+            None => self.matches(&other),
+        }
     }
 }
 
 impl PartialEq<&str> for Text<'_> {
     fn eq(&self, other: &&str) -> bool {
-        self.matches(other)
+        self == *other
     }
 }
 

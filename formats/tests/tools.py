@@ -4,9 +4,11 @@ tools.py write DIR   has them write the fixtures
 tools.py check DIR   has them read what `cargo test` wrote there
 """
 
+import gzip
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import kaldi_native_io as knio
 import kaldiio
@@ -52,6 +54,35 @@ def write_npy():
     np.save("empty.npy", np.zeros((0, 3), np.float32))
     np.save("complex.npy", np.zeros(2, np.complex64))
     np.save("fields.npy", np.zeros(2, [("a", "f4"), ("b", "i4")]))
+
+
+def write_numpy_as_users_do() -> None:
+    arrays: dict[str, Any] = {"x": sample("f32"), "layer/é": sample("i64", (5,))}
+    np.savez("plain.npz", **arrays, words=np.array(["one", "three"]))
+    np.savez_compressed("compressed.npz", **arrays)
+    for bits in (16, 32, 64):
+        np.save(
+            f"u{bits}.npy",
+            np.array([0, 7, 2**bits - 1], f">u{bits // 8}" if bits == 32 else f"u{bits // 8}"),
+        )
+    np.save("dict.npy", np.array({"x": 1}))
+
+
+def write_kaldi_as_recipes_do() -> None:
+    for form, flags in (("binary", ""), ("text", ",t")):
+        for name, writer, objects in (
+            ("post", knio.PosteriorWriter, ([[(3, 1.0)], [(1, 0.5), (2, 0.5)]], [[(2, 1.0)], []])),
+            ("lists", knio.Int32VectorVectorWriter, ([[4, 7], [5, 9]], [[1]])),
+            ("pairs", knio.Int32PairVectorWriter, ([(4, 7), (5, 9)], [(1, 2), (3, 4)])),
+            ("int", knio.Int32Writer, (0, 2, 0, -1)),
+            ("float", knio.FloatWriter, (1.5, 2.0)),
+            ("double", knio.DoubleWriter, (1.5, 2.0)),
+        ):
+            with writer(f"ark,scp{flags}:{name}_{form}.ark,{name}_{form}.scp") as out:
+                for number, value in enumerate(objects, 1):
+                    out.write(f"u{number}", value)
+    kaldiio.save_ark("kaldiio_integers.ark", {"u1": np.array([3, 2**24 + 1], np.int32)}, text=True)
+    Path("iv_binary.ark.gz").write_bytes(gzip.compress(Path("iv_binary.ark").read_bytes(), mtime=0))
 
 
 def write_safetensors():
@@ -137,6 +168,14 @@ def check_npy():
     same(np.load("vector.npy"), sample("i32", (5,)))
 
 
+def check_npz() -> None:
+    for name in ("plain.npz", "compressed.npz"):
+        with np.load(name) as file:
+            assert file.files == ["dense/kernel:0", "é", *DTYPES], file.files
+            for dtype, kind in DTYPES.items():
+                same(file[dtype].view(kind), view(dtype))
+
+
 def check_safetensors():
     with safetensors.safe_open("all.safetensors", "numpy") as file:
         assert file.metadata() == {"note": ODD_NAME, "format": "pt"}
@@ -176,8 +215,14 @@ if __name__ == "__main__":
     command, folder = sys.argv[1:]
     os.chdir(folder)
     steps = {
-        "write": (write_npy, write_safetensors, write_kaldi),
-        "check": (check_npy, check_safetensors, check_kaldi),
+        "write": (
+            write_npy,
+            write_numpy_as_users_do,
+            write_safetensors,
+            write_kaldi,
+            write_kaldi_as_recipes_do,
+        ),
+        "check": (check_npy, check_npz, check_safetensors, check_kaldi),
     }
     for step in steps[command]:
         step()

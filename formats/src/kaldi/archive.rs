@@ -1,16 +1,22 @@
 //! An archive: keys, each followed by an object.
 
-use super::{BINARY, binary, text};
-use crate::scanner::Scanner;
-use crate::{Array, Result, Text};
+use demitasse_core::DType;
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+use super::BINARY;
+use super::object::{Object, Reading};
+use crate::scanner::Scanner;
+use crate::text::BYTE_ORDER_MARK;
+use crate::{Array, FileKind, Result};
 
 /// The arrays of an `.ark` file, in order. Binary and text objects may be mixed. It ends after the
 /// first error.
 #[derive(Clone)]
 pub struct Archive<'a> {
     rest: Option<Scanner<'a>>,
+    expected: Option<Object>,
+    /// Whether the first object that is not empty is one integer. It is found on first need.
+    holds_single_integers: Option<bool>,
+    bytes: &'a [u8],
 }
 
 impl<'a> Archive<'a> {
@@ -18,7 +24,26 @@ impl<'a> Archive<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self {
             rest: Some(Scanner::new(bytes, 0)),
+            expected: None,
+            holds_single_integers: None,
+            bytes,
         }
+    }
+
+    /// Reads every object as this, and refuses any other. Otherwise each one's type is guessed.
+    #[must_use]
+    pub fn expecting(self, object: Object) -> Self {
+        let expected = Some(object);
+        Self { expected, ..self }
+    }
+
+    /// In binary, the integer 0 has the bytes of an empty vector. The other objects tell which it is.
+    fn holds_single_integers(&mut self) -> bool {
+        *self.holds_single_integers.get_or_insert_with(|| {
+            let mut file = Scanner::new(self.bytes, 0);
+            let mut guesses = core::iter::from_fn(|| next_object(&mut file, None)?.ok());
+            (guesses.find(|(_, it)| it.dims() != [0])).is_some_and(|(_, it)| it.dims().is_empty())
+        })
     }
 }
 
@@ -26,15 +51,36 @@ impl<'a> Iterator for Archive<'a> {
     type Item = Result<Array<'a>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let mut file = self.rest.take()?;
-        let array = next_key(&mut file)?.and_then(|key| {
-            // One space or tab belongs to the key, and a line's end to the object.
-            let _ = file.eat(b" ") || file.eat(b"\t");
-            object(&mut file, key, true)
-        });
-        self.rest = array.is_ok().then_some(file);
-        Some(array.map_err(|error| error.during(&"kaldi::Archive")))
+        let start = self.rest.take()?;
+        let mut file = start;
+        let mut found = next_object(&mut file, self.expected)?;
+        if let (Ok((true, guess)), None) = (&found, self.expected)
+            && guess.dims() == [0]
+            && guess.dtype == Ok(DType::I32)
+            && self.holds_single_integers()
+        {
+            file = start;
+            found = next_object(&mut file, Some(Object::Integer))?;
+        }
+        self.rest = found.is_ok().then_some(file);
+        Some(found.map(|(_, array)| array).map_err(|error| {
+            let error = FileKind::KaldiArchive.explain(error, start.rest());
+            error.during(&"kaldi::Archive")
+        }))
     }
+}
+
+/// The array after the next key, and whether it is binary.
+fn next_object<'a>(
+    file: &mut Scanner<'a>,
+    expected: Option<Object>,
+) -> Option<Result<(bool, Array<'a>)>> {
+    Some(next_key(file)?.and_then(|key| {
+        // One space or tab belongs to the key, and a line's end to the object.
+        let _ = file.eat(b" ") || file.eat(b"\t");
+        let (is_binary, is_whole) = (file.rest().starts_with(BINARY), true);
+        Ok((is_binary, Reading { expected, is_whole }.object(file, key)?))
+    }))
 }
 
 impl core::iter::FusedIterator for Archive<'_> {}
@@ -53,14 +99,13 @@ pub(super) fn is_key_byte(byte: u8) -> bool {
 pub(super) fn next_key<'a>(file: &mut Scanner<'a>) -> Option<Result<&'a str>> {
     file.skip_space();
     // Files that were joined have a mark at each seam.
-    while file.eat(BYTE_ORDER_MARK) {
+    while file.eat(BYTE_ORDER_MARK.as_bytes()) {
         file.skip_space();
     }
     let start = *file;
     let error = match start.rest() {
         [] => return None,
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => fault!(Format, "this is UTF-16: save it as UTF-8"),
-        [0x1f, 0x8b, ..] => fault!(Format, "this is compressed with gzip: unpack it"),
+        [b'{', b'\r' | b'\n', ..] => fault!(Format, "expected a key, and found JSON"),
         [0, b'B', ..] | [b'[', b' ' | b'\t' | b'\r' | b'\n', ..] => fault!(
             Format,
             "an object with no key: read a lone one with Entry::new"
@@ -72,24 +117,4 @@ pub(super) fn next_key<'a>(file: &mut Scanner<'a>) -> Option<Result<&'a str>> {
         },
     };
     Some(Err(start.blame(error)))
-}
-
-/// The object that starts here. Unless `is_whole`, the file goes on past the scanner's bytes.
-pub(super) fn object<'a>(
-    file: &mut Scanner<'a>,
-    key: &'a str,
-    is_whole: bool,
-) -> Result<Array<'a>> {
-    let array = if file.eat(BINARY) {
-        binary::object(file)
-    } else if BINARY.starts_with(file.rest()) {
-        Err(file.blame(fault!(Truncated, "the file ends before the object")))
-    } else {
-        file.eat(BYTE_ORDER_MARK);
-        text::object(file, is_whole)
-    };
-    let name = Text::plain(key);
-    array
-        .map(|array| Array { name, ..array })
-        .map_err(|error| error.about(&key))
 }

@@ -3,6 +3,8 @@
 use demitasse_core::DType;
 
 use super::INT_SIZE;
+use super::archive::is_key_byte;
+use super::object::{Object, Reading, nested_lists};
 use crate::array::{Codec, Cursor, Dims, Layout};
 use crate::scanner::{Scanner, quote};
 use crate::{Array, Result, Text};
@@ -15,10 +17,19 @@ const COLUMN_HEADER: usize = 8;
 
 const PREFIXED_INT: usize = 5;
 
+/// The size byte before a single `f64`.
+const DOUBLE_SIZE: u8 = 8;
+
+/// As a float, the bytes of these integers are denormal or an unusual NaN, which nobody stores.
+const NO_FLOAT: core::ops::Range<i32> = -(1 << 22) + 1..1 << 23;
+
 /// Reads what follows the binary marker.
-pub(super) fn object<'a>(file: &mut Scanner<'a>) -> Result<Array<'a>> {
-    if file.peek() == Some(INT_SIZE) {
-        return integers(file);
+pub(super) fn object<'a>(file: &mut Scanner<'a>, reading: Reading) -> Result<Array<'a>> {
+    match (file.peek(), reading.expected) {
+        (Some(INT_SIZE), _) => return untyped(file, reading),
+        (Some(DOUBLE_SIZE), Some(Object::Float)) => return single(file, DType::F64),
+        (Some(DOUBLE_SIZE), None) => return Err(file.blame(integer_or_float())),
+        _ => {}
     }
     let start = *file;
     let token = file.take_while(|byte| byte.is_ascii_graphic());
@@ -37,6 +48,64 @@ pub(super) fn object<'a>(file: &mut Scanner<'a>) -> Result<Array<'a>> {
             quote(token)
         ))),
     }
+}
+
+/// Reads an object that has no token for its type, but starts with a number of four bytes.
+fn untyped<'a>(file: &mut Scanner<'a>, reading: Reading) -> Result<Array<'a>> {
+    // Each number follows a byte with its size, and no key starts with such a byte.
+    let ends_here =
+        |file: &Scanner<'_>| -> Result<bool> {
+            Ok((reading.peek(file)?)
+                .is_none_or(|next| is_key_byte(next) || next.is_ascii_whitespace()))
+        };
+    let (start, mut ahead) = (*file, *file);
+    let [_, first @ ..] = ahead.take_array::<PREFIXED_INT>("a number")?;
+    if ends_here(&ahead)? {
+        match (reading.expected, i32::from_le_bytes(first)) {
+            (Some(Object::Float), _) => return single(file, DType::F32),
+            (Some(Object::IntegerVector), 1..) if ahead.peek().is_none() => {}
+            (Some(Object::IntegerVector) | None, 0) => {}
+            (None, number) if !NO_FLOAT.contains(&number) => {
+                return Err(start.blame(integer_or_float()));
+            }
+            (None, 1..) if ahead.peek().is_none() && !follows_single_integers(start) => {
+                return Err(ahead.blame(fault!(
+                    Truncated,
+                    "the file ends after a vector's length, unless one Integer is expected"
+                )));
+            }
+            _ => return single(file, DType::I32),
+        }
+    }
+    let array = integers(file)?;
+    match ends_here(file)? {
+        true => Ok(array),
+        false if file.peek() == Some(INT_SIZE) => Err(start.blame(nested_lists())),
+        false => Err(file.blame(fault!(Format, "expected a key after the vector"))),
+    }
+}
+
+/// Whether some object before this one is a number other than 0 with a key straight after it, which
+/// no vector is.
+fn follows_single_integers(file: Scanner<'_>) -> bool {
+    let before = file.bytes.get(..file.at).unwrap_or_default();
+    before.array_windows::<8>().any(|window| {
+        matches!(window, [0, b'B', INT_SIZE, number @ .., next] if *number != [0; 4] && is_key_byte(*next))
+    })
+}
+
+fn integer_or_float() -> crate::Error {
+    fault!(
+        Format,
+        "it is one number, whose bytes could be an integer or a float: say which with expecting"
+    )
+}
+
+fn single<'a>(file: &mut Scanner<'a>, dtype: DType) -> Result<Array<'a>> {
+    file.take(1, "a number")?;
+    let start = *file;
+    file.take(dtype.size(), "a number")?;
+    Ok(array((start, file), Dims::default(), dtype, None))
 }
 
 fn dim(file: &mut Scanner<'_>) -> Result<usize> {
@@ -66,6 +135,7 @@ pub(super) fn array<'a>(
         name: Text::default(),
         dims,
         dtype: Ok(dtype),
+        conversion: None,
         layout: codec.map_or(Layout::PLAIN, |codec| Layout::Coded {
             codec,
             stored: as_matrix(&dims),
@@ -128,6 +198,7 @@ fn compressed<'a>(
 
 const fn codec(decode: fn(&Array<'_>, &mut Cursor, &mut [u8])) -> Codec {
     Codec {
+        is_text: false,
         check: |_| Ok(()),
         decode,
     }

@@ -1,7 +1,7 @@
 //! Kaldi's archives (`.ark`) and the scripts (`.scp`) that point into them.
 //!
-//! They hold matrices and vectors of `f32` and `f64`, and vectors of `i32`, in binary or as text.
-//! Compressed matrices are read as `f32`.
+//! They hold matrices and vectors of `f32` and `f64`, vectors of `i32` and single numbers, in binary or
+//! as text. Compressed matrices are read as `f32`. Say which [`Object`] you expect, if you know.
 //!
 //! ```
 //! use demitasse::formats::kaldi::{Form, Script, Writer};
@@ -22,6 +22,9 @@ mod archive;
 mod binary;
 #[cfg(feature = "std")]
 mod fetch;
+mod object;
+mod offset;
+mod posteriors;
 mod script;
 mod text;
 mod write;
@@ -29,6 +32,7 @@ mod write;
 pub use archive::Archive;
 #[cfg(feature = "std")]
 pub use fetch::Fetcher;
+pub use object::Object;
 pub use script::{Entry, Script};
 pub use write::{Form, Writer};
 

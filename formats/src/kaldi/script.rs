@@ -2,12 +2,14 @@
 
 use core::ops::RangeInclusive;
 
-use super::archive::{next_key, object};
+use super::archive::next_key;
 use super::binary::{PLAIN, as_matrix};
+use super::object::{Object, Reading};
+use super::offset;
 use super::text::is_line_end;
 use crate::array::{Dims, Layout};
 use crate::scanner::Scanner;
-use crate::{Array, Result};
+use crate::{Array, FileKind, Result};
 
 /// Kaldi lets a range of rows end this far past the last, since segments' times are rounded.
 const OVERRUN: usize = 3;
@@ -19,6 +21,7 @@ const OVERRUN: usize = 3;
 #[derive(Clone)]
 pub struct Script<'a> {
     rest: Option<Scanner<'a>>,
+    expected: Option<Object>,
 }
 
 impl<'a> Script<'a> {
@@ -26,7 +29,15 @@ impl<'a> Script<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self {
             rest: Some(Scanner::new(bytes, 0)),
+            expected: None,
         }
+    }
+
+    /// Has every entry [expect](Entry::expecting) this.
+    #[must_use]
+    pub fn expecting(self, object: Object) -> Self {
+        let expected = Some(object);
+        Self { expected, ..self }
     }
 }
 
@@ -35,14 +46,19 @@ impl<'a> Iterator for Script<'a> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let mut file = self.rest.take()?;
+        let (start, expected) = (file, self.expected);
         let entry = next_key(&mut file)?.and_then(|key| {
             let location = file.take_while(|byte| !is_line_end(byte));
             let location = str::from_utf8(location).map_err(|_| fault!(Format, "it is not UTF-8"));
             let entry = location.and_then(|location| Entry::parse(key, location));
+            let entry = entry.map(|entry| Entry { expected, ..entry });
             entry.map_err(|error| error.about(&key))
         });
         self.rest = entry.is_ok().then_some(file);
-        Some(entry.map_err(|error| file.blame_line(error).during(&"kaldi::Script")))
+        Some(entry.map_err(|error| {
+            let error = crate::kind::explain_by_signature(error, start.rest());
+            file.blame_line(error).during(&"kaldi::Script")
+        }))
     }
 }
 
@@ -68,6 +84,7 @@ pub struct Entry<'a> {
     pub rows: Option<RangeInclusive<usize>>,
     /// Which columns of a matrix.
     pub columns: Option<RangeInclusive<usize>>,
+    pub(super) expected: Option<Object>,
 }
 
 impl<'a> Entry<'a> {
@@ -75,6 +92,13 @@ impl<'a> Entry<'a> {
     /// one object and no key, such as `lda.mat`.
     pub fn new(key: &'a str, location: &'a str) -> Result<Self> {
         Self::parse(key, location).map_err(|error| error.about(&key).during(&"kaldi::Entry"))
+    }
+
+    /// Reads the object as this, and refuses any other. Otherwise its type is guessed.
+    #[must_use]
+    pub fn expecting(self, object: Object) -> Self {
+        let expected = Some(object);
+        Self { expected, ..self }
     }
 
     pub(super) fn parse(key: &'a str, location: &'a str) -> Result<Self> {
@@ -119,6 +143,7 @@ impl<'a> Entry<'a> {
                 offset,
                 rows,
                 columns,
+                expected: None,
             }),
         }
     }
@@ -130,13 +155,52 @@ impl<'a> Entry<'a> {
     where
         'a: 'b,
     {
-        object(&mut Scanner::new(file, self.offset), self.key, true)
+        self.object(Scanner::new(file, self.offset), true)
+            .map_err(|error| self.explain(error, file))
             .and_then(|whole| self.cut(whole))
             .map_err(|error| error.during(&"kaldi::Entry"))
     }
 
+    /// The whole object. The scanner stands at the offset, and has some of the bytes before it.
+    pub(super) fn object<'b>(&self, mut file: Scanner<'b>, is_whole: bool) -> Result<Array<'b>>
+    where
+        'a: 'b,
+    {
+        let (start, expected) = (file, self.expected);
+        let reading = Reading { expected, is_whole };
+        let read = offset::check_start(self, start).and_then(|()| {
+            let array = reading.object(&mut file, self.key)?;
+            if self.offset == 0 {
+                offset::check_lone(reading, start, file)?;
+            }
+            Ok(array)
+        });
+        read.map_err(|error| error.about(&self.key))
+    }
+
+    /// If the file that begins with `start` is not of a kind to point into, the error says so.
+    pub(super) fn explain(&self, error: crate::Error, start: &[u8]) -> crate::Error {
+        let starts_with_number = || {
+            let mut words = start.trim_ascii_start().split(u8::is_ascii_whitespace);
+            words
+                .next()
+                .and_then(crate::scanner::parse::<f32>)
+                .is_some()
+        };
+        match self.offset {
+            0 if !starts_with_number() => FileKind::KaldiObject.explain(error, start),
+            _ => crate::kind::explain_by_signature(error, start),
+        }
+    }
+
     /// The part of an object that the ranges pick.
     pub(super) fn cut<'b>(&self, mut array: Array<'b>) -> Result<Array<'b>> {
+        if array.dims().is_empty() {
+            return match (&self.rows, &self.columns) {
+                (None, None) => Ok(array),
+                _ => Err(fault!(Index, "one number has no rows or columns").about(&self.key)),
+            };
+        }
         let whole = array.dims;
         let pick = |range: &Option<RangeInclusive<usize>>, dim: usize, overrun| match range {
             None => Ok((0, dim)),

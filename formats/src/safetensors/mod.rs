@@ -13,24 +13,25 @@
 //! # Ok::<(), demitasse::formats::Error>(())
 //! ```
 
-mod header;
+pub(crate) mod header;
+mod index;
 mod load;
 mod read;
+mod read_back;
 mod write;
 
 use demitasse_core::DType;
 
+#[cfg(feature = "std")]
+pub(crate) use index::repeated;
 pub use read::Safetensors;
+pub use read_back::read_back;
 pub use write::{size, write, write_with_metadata};
 #[cfg(feature = "std")]
 pub use {load::load, write::save};
 
 /// The limit of the format's own library.
-const MAX_HEADER: usize = 100_000_000;
-
-/// With no hash table, time grows with the square of the number of tensors.
-#[cfg(not(feature = "std"))]
-const MAX_TENSORS: usize = 1024;
+pub(crate) const MAX_HEADER: usize = 100_000_000;
 
 const METADATA: &str = "__metadata__";
 

@@ -1,14 +1,20 @@
 //! Opening a file, and finding its tensors.
 
 use core::fmt;
-#[cfg(feature = "std")]
-use std::{collections::HashMap, string::String};
 
-use super::MAX_HEADER;
-use super::header::{Entries, Metadata};
+use super::header::{Header, Summary, trailing_bytes};
+use super::index;
+use crate::array::Layout;
+use crate::loading::{FindTies, missing, ties};
+use crate::room::{slots_for, with_room};
 use crate::scanner::Scanner;
-use crate::text::Pieces;
-use crate::{Array, Error, Place, Result, Text};
+use crate::{Array, Result, Text};
+
+/// The names of up to this many tensors are told apart in the pass that checks the header.
+const FEW: usize = if cfg!(feature = "std") { 31 } else { 56 };
+
+/// Without a heap, the tables that a load needs lie on the stack.
+const MAX_TENSORS: usize = 1024;
 
 /// A safetensors file whose header has been checked.
 ///
@@ -27,12 +33,14 @@ use crate::{Array, Error, Place, Result, Text};
 /// ```
 #[derive(Clone)]
 pub struct Safetensors<'a> {
-    entries: Entries<'a>,
-    metadata: Metadata<'a>,
+    bytes: &'a [u8],
+    pub(super) header: Header<'a>,
+    metadata: Option<usize>,
     len: usize,
-    /// Where each name's entry starts, if there are more than a few.
+    pub(super) ties: Option<FindTies>,
+    /// The slots of a table of the names, if there are more than a few.
     #[cfg(feature = "std")]
-    index: Option<HashMap<String, usize>>,
+    index: std::vec::Vec<u32>,
 }
 
 impl<'a> Safetensors<'a> {
@@ -41,76 +49,72 @@ impl<'a> Safetensors<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self> {
         let (file, rest) = Self::from_prefix(bytes)?;
         if !rest.is_empty() {
-            let error = fault!(Format, "{} bytes follow the last tensor", rest.len());
-            let place = Place::Byte(bytes.len() - rest.len());
-            return Err(error.at(place).during(&"safetensors"));
+            let error = trailing_bytes(bytes.len() - rest.len(), bytes.len());
+            return Err(error.during(&"safetensors"));
         }
         Ok(file)
     }
 
     /// As [`new`](Self::new), for a file at the start of something longer, such as a partition of
-    /// flash. It also gives the bytes after the file.
+    /// flash that the device only reads. It also gives the bytes after the file.
+    ///
+    /// A file whose writing was cut short passes, with erased flash for its values. What a device
+    /// saves belongs in a `demitasse::store::Store`.
     pub fn from_prefix(bytes: &'a [u8]) -> Result<(Self, &'a [u8])> {
         Self::parse(bytes).map_err(|error| error.during(&"safetensors"))
     }
 
     fn parse(bytes: &'a [u8]) -> Result<(Self, &'a [u8])> {
-        let json = find_header(bytes)?;
-        let entries = Entries::new(bytes, json)?;
-        let (mut rest, mut len, mut tiling) = (entries, 0, Tiling::new(json.bytes.len()));
-        while let Some(array) = rest.next()? {
-            tiling.add(array.data.at, array.data.bytes.len());
-            len += 1;
-        }
-        rest.json.skip_space();
-        if !rest.json.rest().is_empty() {
-            return Err(rest.json.expected("its end"));
-        }
+        let header = Header::new(bytes, bytes.len())?;
+        let summary = check_with_first_names(&header)?;
+        #[cfg_attr(not(feature = "std"), allow(unused_mut))]
         let mut file = Self {
-            entries,
-            metadata: rest.metadata,
-            len,
+            bytes,
+            header,
+            metadata: summary.metadata,
+            len: summary.len,
+            ties: ties(cfg!(feature = "std")),
             #[cfg(feature = "std")]
-            index: None,
+            index: std::vec::Vec::new(),
         };
-        file.check_names()?;
-        if !tiling.is_exact() {
-            let error = fault!(Format, "the tensors' data_offsets overlap or leave a gap");
-            return Err(json.blame(error));
+        if cfg!(not(feature = "std")) && file.len > MAX_TENSORS {
+            return Err(crate::room::too_many(file.len));
         }
-        Ok((file, bytes.get(tiling.end..).unwrap_or_default()))
+        if file.len > FEW {
+            #[cfg(feature = "std")]
+            {
+                file.index.resize(slots_for(file.len), 0);
+                index::fill(&header, &mut file.index)?;
+            }
+            #[cfg(not(feature = "std"))]
+            file.with_index(&mut |_| Ok(()))?;
+        }
+        Ok((file, bytes.get(summary.data_end()?..).unwrap_or_default()))
     }
 
-    fn check_names(&mut self) -> Result {
+    /// Lends `f` the slots of a table of the names.
+    pub(super) fn with_index(&self, f: &mut dyn FnMut(&[u32]) -> Result) -> Result {
         #[cfg(feature = "std")]
-        if self.len > crate::FEW {
-            let (mut rest, index) = (self.entries, self.index.insert(HashMap::new()));
-            while let (at, Some(array)) = (rest.json.at, rest.next()?) {
-                if index.insert(crate::text::joined(&array.name), at).is_some() {
-                    return Err(rest.json.blame(repeated().about(&array.name)));
-                }
-            }
-            return Ok(());
+        if !self.index.is_empty() {
+            return f(&self.index);
         }
-        #[cfg(not(feature = "std"))]
-        if self.len > super::MAX_TENSORS {
-            return Err(fault!(
-                Unsupported,
-                "{} tensors, and more than {} need the feature std",
-                self.len,
-                super::MAX_TENSORS
-            ));
-        }
-        let mut rest = self.entries;
-        while let Some(array) = rest.next()? {
-            let mut later = rest;
-            while let Some(other) = later.next()? {
-                if array.name.matches(&other.name) {
-                    return Err(later.json.blame(repeated().about(&array.name)));
-                }
-            }
-        }
-        Ok(())
+        with_room(slots_for(self.len), &mut |slots| {
+            index::fill(&self.header, slots)?;
+            f(slots)
+        })
+    }
+
+    pub(super) fn array(&self, id: u32) -> Result<Array<'a>> {
+        let listing = self.header.listing(id)?;
+        let up_to_end = self.bytes.get(..listing.bytes.end).unwrap_or_default();
+        Ok(Array {
+            name: listing.name,
+            dims: listing.dims,
+            dtype: listing.dtype,
+            conversion: None,
+            layout: Layout::PLAIN,
+            data: Scanner::new(up_to_end, listing.bytes.start),
+        })
     }
 
     /// How many tensors it lists.
@@ -125,30 +129,47 @@ impl<'a> Safetensors<'a> {
 
     /// Its tensors, in the order of the header.
     pub fn iter(&self) -> impl Iterator<Item = Array<'a>> + use<'a> {
-        let mut rest = self.entries;
-        (0..self.len).map_while(move |_| rest.next().ok()?)
+        let file = Self {
+            #[cfg(feature = "std")]
+            index: std::vec::Vec::new(),
+            ..*self
+        };
+        (self.header.names()).map_while(move |(id, _)| file.array(id).ok())
     }
 
     /// The keys and values of its metadata.
     pub fn metadata(&self) -> impl Iterator<Item = (Text<'a>, Text<'a>)> + use<'a> {
-        let mut rest = self.metadata;
-        core::iter::from_fn(move || rest.next().ok()?)
+        self.header.metadata(self.metadata)
     }
 
     /// The tensor of that name.
     pub fn get(&self, name: &str) -> Result<Array<'a>> {
-        self.find(&name).map_err(|error| error.during(&"get"))
+        let found = self.id_of(name).ok_or_else(|| missing().about(&name));
+        (found.and_then(|id| self.array(id))).map_err(|error| error.during(&"get"))
     }
 
-    pub(super) fn find(&self, name: &dyn Pieces) -> Result<Array<'a>> {
-        let missing = || fault!(NotFound, "the file has no tensor of that name").about(name);
+    /// Calls `f` with the tensor of each name, until one is missing or `f` fails. Without `std` each
+    /// [`get`](Self::get) searches the header, and this does so once for all the names.
+    pub fn get_each<'n>(
+        &self,
+        names: impl IntoIterator<Item = &'n str>,
+        mut f: impl FnMut(Array<'a>) -> Result,
+    ) -> Result {
+        let mut names = names.into_iter();
+        self.with_index(&mut |slots| {
+            names.try_for_each(|name| {
+                let id = index::find(&self.header, slots, &name);
+                f(self.array(id.ok_or_else(|| missing().about(&name).during(&"get"))?)?)
+            })
+        })
+    }
+
+    fn id_of(&self, name: &str) -> Option<u32> {
         #[cfg(feature = "std")]
-        if let Some(index) = &self.index {
-            let at = index.get(&crate::text::joined(name)).ok_or_else(missing)?;
-            return self.entries.resumed(*at).next()?.ok_or_else(missing);
+        if !self.index.is_empty() {
+            return index::find(&self.header, &self.index, &name);
         }
-        let found = self.iter().find(|array| array.name.matches(name));
-        found.ok_or_else(missing)
+        Some(self.header.names().find(|listed| listed.1 == name)?.0)
     }
 }
 
@@ -158,69 +179,15 @@ impl fmt::Debug for Safetensors<'_> {
     }
 }
 
-pub(super) fn repeated() -> Error {
-    fault!(Format, "two tensors have that name")
-}
-
-fn find_header(bytes: &[u8]) -> Result<Scanner<'_>> {
-    let mut file = Scanner::new(bytes, 0);
-    let len = u64::from_le_bytes(file.take_array("the length")?);
-    if len > MAX_HEADER as u64 {
-        let error = match bytes {
-            [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => fault!(
-                Format,
-                "this is a zip or a pickle, as from torch.save: use safetensors.torch.save_file"
-            ),
-            _ if bytes.starts_with(b"version https://git-lfs") => {
-                fault!(Format, "this is a Git LFS pointer: run git lfs pull")
-            }
-            _ => fault!(
-                Format,
-                "not a safetensors file: its header would be over {} bytes long",
-                MAX_HEADER
-            ),
-        };
-        return Err(error.at(Place::Byte(0)));
-    }
-    let start = file.at;
-    file.take(len as usize, "the header")?;
-    Ok(Scanner::new(
-        bytes.get(..file.at).unwrap_or_default(),
-        start,
-    ))
-}
-
-/// Tells whether ranges fill a span, in one pass and without sorting them. They do if each starts
-/// where one other ends, and then the hashes of the starts and ends cancel out. Ranges that are
-/// made to collide gain nothing, since all are in bounds and only ever read.
-struct Tiling {
-    end: usize,
-    balance: u64,
-}
-
-impl Tiling {
-    fn new(start: usize) -> Self {
-        Self {
-            end: start,
-            balance: hash(start),
-        }
-    }
-
-    fn add(&mut self, start: usize, end: usize) {
-        self.end = self.end.max(end);
-        let step = hash(end).wrapping_sub(hash(start));
-        self.balance = self.balance.wrapping_add(step);
-    }
-
-    fn is_exact(&self) -> bool {
-        self.balance == hash(self.end)
-    }
-}
-
-/// Sums of these tell sets of offsets apart.
-pub(super) fn hash(offset: usize) -> u64 {
-    (0..3).fold(offset as u64, |hash, _| {
-        let mixed = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        mixed ^ mixed >> 32
-    })
+/// Checks a header, and that its first few names differ.
+fn check_with_first_names(header: &Header<'_>) -> Result<Summary> {
+    let (mut summary, mut first) = (Summary::default(), 0..FEW);
+    with_room(slots_for(FEW.min(header.most_tensors())), &mut |slots| {
+        summary = header.check(&mut |id, listing| match first.next() {
+            Some(_) => index::insert(header, slots, id, &listing.name),
+            None => Ok(()),
+        })?;
+        Ok(())
+    })?;
+    Ok(summary)
 }

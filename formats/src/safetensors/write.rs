@@ -3,9 +3,10 @@
 use demitasse_core::Tensor;
 use demitasse_nn::{Module, Name};
 
-use super::read::repeated;
+use super::index::repeated;
 use super::{DTYPES, MAX_HEADER, METADATA};
-use crate::modules::each;
+use crate::modules::{count, each};
+use crate::room::{MOST_PLACES, hash_name, probe, slots_for, with_room};
 use crate::sink::Output;
 use crate::text::Pieces;
 use crate::{Result, Sink};
@@ -65,7 +66,7 @@ fn write_file(
 }
 
 /// The format allows no padding, so only this order keeps every tensor aligned.
-fn each_by_size<'c>(
+pub(super) fn each_by_size<'c>(
     module: &dyn Module<'c>,
     f: &mut dyn FnMut(&Name<'_>, &Tensor<'c>) -> Result,
 ) -> Result {
@@ -80,7 +81,7 @@ fn each_by_size<'c>(
     })
 }
 
-fn write_header(
+pub(super) fn write_header(
     out: &mut Output<'_>,
     module: &dyn Module<'_>,
     metadata: &[(&str, &str)],
@@ -138,31 +139,33 @@ fn check_names(module: &dyn Module<'_>) -> Result {
         true => Err(fault!(Argument, "the format reserves that name")),
         false => Ok(()),
     })?;
-    #[cfg(feature = "std")]
-    if crate::modules::count(module)? > crate::FEW {
-        let mut seen = std::collections::HashSet::new();
-        return each(module, &mut |name, _| {
-            let is_new = seen.insert(crate::text::joined(name));
-            is_new.then_some(()).ok_or_else(repeated)
-        });
-    }
-    each(module, &mut |name, _| {
-        let (wanted, mut same) = (fingerprint(name), 0);
-        each(module, &mut |other, _| {
-            same += usize::from(fingerprint(other) == wanted);
-            Ok(())
-        })?;
-        (same == 1).then_some(()).ok_or_else(repeated)
+    // A table on the stack may be too small for all the names, so they are then taken in shares.
+    let len = slots_for(count(module)?);
+    let shares = len.div_ceil(MOST_PLACES) as u32;
+    (0..shares).try_for_each(|share| {
+        with_room(len.min(MOST_PLACES), &mut |slots| {
+            each(module, &mut |name, _| {
+                let hash = hash_name(name);
+                let tag = (hash as u32).max(1);
+                if tag % shares != share {
+                    return Ok(());
+                }
+                match probe(slots, hash, &mut |slot| slot == tag) {
+                    Some(at) if slots[at] == 0 => slots[at] = tag,
+                    _ => check_is_unique(module, hash)?,
+                }
+                Ok(())
+            })
+        })
     })
 }
 
-/// FNV-1a. Two names in pieces cannot be compared directly without room for one of them.
-fn fingerprint(name: &Name<'_>) -> u64 {
-    let mut hash = 0xcbf2_9ce4_8422_2325u64;
-    name.for_each_piece(&mut |piece| {
-        for byte in piece.bytes() {
-            hash = (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        }
-    });
-    hash
+/// Two names in pieces cannot be compared without room for one of them, so this compares hashes.
+fn check_is_unique(module: &dyn Module<'_>, hash: u64) -> Result {
+    let mut same = 0;
+    each(module, &mut |other, _| {
+        same += usize::from(hash_name(other) == hash);
+        Ok(())
+    })?;
+    (same == 1).then_some(()).ok_or_else(repeated)
 }

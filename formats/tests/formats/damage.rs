@@ -59,7 +59,24 @@ fn changed_bytes_load_or_fail_cleanly() {
     check(fixture("f64_big_fortran.npy"), exercise::npy);
     check(fixture("bool.npy"), exercise::npy);
     check(fixture("all.safetensors"), exercise::safetensors);
-    for name in ["kaldiio_binary.ark", "kaldiio_text.ark", "compressed.ark"] {
+    check(fixture("u32.npy"), exercise::npy);
+    check(fixture("plain.npz"), exercise::npz);
+    check(fixture("compressed.npz"), exercise::npz);
+    check(fixture("iv_binary.ark.gz"), exercise::gzip);
+    let index = br#"{"metadata": {}, "weight_map": {"f32": "shard"}}"#;
+    check(
+        [index, &b"\xff"[..], &fixture("all.safetensors")].concat(),
+        |bytes| {
+            exercise::checkpoint(bytes, &crate::scratch("formats-damaged"));
+        },
+    );
+    for name in [
+        "kaldiio_binary.ark",
+        "kaldiio_text.ark",
+        "compressed.ark",
+        "int_binary.ark",
+        "post_binary.ark",
+    ] {
         check(fixture(name), exercise::ark);
     }
     for name in [

@@ -8,11 +8,6 @@ use demitasse::formats::{Bytes, IoSink, Named, NewFile, Place, Sink, npy};
 
 use crate::*;
 
-fn empty_folder(name: &str) -> PathBuf {
-    fs::remove_dir_all(scratch(name)).unwrap();
-    scratch(name)
-}
-
 #[test]
 fn a_failed_save_keeps_the_old_file_and_leaves_no_other() -> Result {
     let (folder, x) = (empty_folder("formats-failed"), sample(DType::F32, DIMS));
@@ -122,5 +117,87 @@ fn the_fetcher_reads_objects_of_any_size_in_any_order() -> Result {
         ErrorKind::Io,
         "absent.ark",
     );
+    Ok(())
+}
+
+#[test]
+fn the_fetcher_notices_an_archive_that_was_replaced() -> Result {
+    let path = empty_folder("formats-replaced").join("x.ark");
+    let archive = |key, value: i32| -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        Writer::new(&mut bytes, Form::Binary).write(key, &context().from_slice(&[value], [1])?)?;
+        Ok(bytes)
+    };
+    let mut fetcher = Fetcher::new();
+    let mut fetch = |key, range| -> Result<i32> {
+        let location = format!("{}:2{range}", path.display());
+        let array = fetcher.fetch(&Entry::new(key, &location)?)?;
+        Ok(array.to_tensor(context())?.item()?)
+    };
+    for (key, value, range) in [
+        ("a", 1, ""),
+        ("c", 3, ""),
+        ("d", 4, "[0:0]"),
+        ("e", 5, "[0:0]"),
+    ] {
+        let mut file = NewFile::create(&path)?;
+        file.write(&archive(key, value)?)?;
+        file.commit()?;
+        assert_eq!(fetch(key, range)?, value);
+    }
+    // Written over where it lies, and then removed.
+    fs::write(&path, archive("f", 6)?)?;
+    assert_eq!(fetch("f", "")?, 6);
+    fs::remove_file(&path)?;
+    assert_fails(fetch("f", "[0:0]"), ErrorKind::Io, "x.ark");
+    Ok(())
+}
+
+#[test]
+fn a_save_removes_the_draft_of_a_killed_one_and_no_other() -> Result {
+    const FOLDER: &str = "DEMITASSE_TEST_DRAFT_FOLDER";
+    if let Some(folder) = std::env::var_os(FOLDER) {
+        let mut file = NewFile::create(Path::new(&folder).join("killed.npy"))?;
+        file.write(&[0; 100_000])?;
+        // As in a kill, no destructor runs.
+        std::process::exit(9);
+    }
+    let (folder, x) = (empty_folder("formats-drafts"), sample(DType::F32, DIMS));
+    let count = || fs::read_dir(&folder).unwrap().count();
+    let mut under_way = NewFile::create(folder.join("slow.npy"))?;
+    fs::write(folder.join(".demitasse-my-notes.tmp"), "mine")?;
+    let child = std::process::Command::new(std::env::current_exe()?)
+        .arg("a_save_removes_the_draft_of_a_killed_one")
+        .env(FOLDER, &folder)
+        .output()?;
+    assert_eq!((child.status.code(), count()), (Some(9), 3));
+
+    npy::save(folder.join("next.npy"), &x)?;
+    npy::write(&mut under_way, &x)?;
+    under_way.commit()?;
+    let mut names = Vec::from_iter(fs::read_dir(&folder)?.map(|it| it.unwrap().file_name()));
+    names.sort();
+    assert_eq!(names, [".demitasse-my-notes.tmp", "next.npy", "slow.npy"]);
+    Ok(())
+}
+
+#[test]
+fn processes_do_not_count_their_drafts_alike() -> Result {
+    const FOLDER: &str = "DEMITASSE_TEST_DRAFT_NAME_FOLDER";
+    if let Some(folder) = std::env::var_os(FOLDER) {
+        let _draft = NewFile::create(Path::new(&folder).join("killed.npy"))?;
+        std::process::exit(9);
+    }
+    // Containers can have the same process id, so the rest of the name has to differ.
+    let after_process_id = || -> Result<String> {
+        let folder = empty_folder("formats-draft-names");
+        std::process::Command::new(std::env::current_exe()?)
+            .arg("processes_do_not_count_their_drafts_alike")
+            .env(FOLDER, &folder)
+            .output()?;
+        let name = fs::read_dir(&folder)?.next().unwrap()?.file_name();
+        Ok(name.to_str().unwrap().rsplit('-').next().unwrap().into())
+    };
+    assert_ne!(after_process_id()?, after_process_id()?);
     Ok(())
 }

@@ -1,20 +1,29 @@
 //! The formats against files from the real tools, which `tools.py` wrote, and against bad input.
 
+mod checkpoints;
+mod conversions;
 mod damage;
 mod exercise;
 mod files;
 mod kaldi;
+mod kaldi_types;
+mod kinds;
 mod modules;
+mod names;
 mod npy;
+mod packed;
 mod released;
+mod resuming;
 mod safetensors;
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 
+use demitasse::formats::safetensors::Safetensors;
 use demitasse::formats::{Array, Error, Result};
+use demitasse::nn::{Linear, Module};
 use demitasse::prelude::{DType, Tensor, ToVec};
-use demitasse::{ErrorKind, context};
+use demitasse::{ErrorKind, Rng, context};
 
 const DIMS: &[usize] = &[2, 3, 4];
 
@@ -30,6 +39,17 @@ fn scratch(folder: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(folder);
     std::fs::create_dir_all(&path).unwrap();
     path
+}
+
+fn empty_folder(name: &str) -> PathBuf {
+    std::fs::remove_dir_all(scratch(name)).unwrap();
+    scratch(name)
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
 /// Leaves a file for `formats/check` to show to the real tools.
@@ -94,4 +114,24 @@ fn shifted(bytes: &[u8], shift: usize) -> &'static [u8] {
     let start = room.as_ptr().align_offset(8) + shift;
     room[start..][..bytes.len()].copy_from_slice(bytes);
     &room[start..][..bytes.len()]
+}
+
+fn layer(seed: u64) -> Linear<'static> {
+    Linear::new(context(), 3, 2, &mut Rng::new(seed)).unwrap()
+}
+
+fn saved<'c>(module: &impl Module<'c>, shift: usize) -> Safetensors<'static> {
+    let mut bytes = Vec::new();
+    demitasse::formats::safetensors::write(&mut bytes, module).unwrap();
+    Safetensors::new(shifted(&bytes, shift)).unwrap()
+}
+
+fn contents<'c>(module: &impl Module<'c>) -> Vec<Vec<f64>> {
+    let mut all = Vec::new();
+    let gather = |_: &demitasse::nn::Name<'_>, tensor: &Tensor<'c>| {
+        all.push(values(tensor));
+        Ok(())
+    };
+    module.visit(gather).unwrap();
+    all
 }

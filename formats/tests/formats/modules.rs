@@ -2,33 +2,12 @@
 
 use demitasse::alloc::{Heap, Meter};
 use demitasse::formats::Named;
-use demitasse::formats::safetensors::{self, Safetensors};
 use demitasse::nn::optim::Adam;
 use demitasse::nn::{BatchNorm, Blank, Linear};
 use demitasse::prelude::{Module, Optimizer};
-use demitasse::{Context, Portable, Rng, Tables};
+use demitasse::{Context, Portable, Tables};
 
 use crate::*;
-
-fn layer(seed: u64) -> Linear<'static> {
-    Linear::new(context(), 3, 2, &mut Rng::new(seed)).unwrap()
-}
-
-fn saved<'c>(module: &impl Module<'c>, shift: usize) -> Safetensors<'static> {
-    let mut bytes = Vec::new();
-    safetensors::write(&mut bytes, module).unwrap();
-    Safetensors::new(shifted(&bytes, shift)).unwrap()
-}
-
-fn contents<'c>(module: &impl Module<'c>) -> Vec<Vec<f64>> {
-    let mut all = Vec::new();
-    let gather = |_: &demitasse::nn::Name<'_>, tensor: &Tensor<'c>| {
-        all.push(values(tensor));
-        Ok(())
-    };
-    module.visit(gather).unwrap();
-    all
-}
 
 #[test]
 fn training_resumes_exactly_from_a_checkpoint() -> Result {

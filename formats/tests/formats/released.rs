@@ -6,6 +6,7 @@ use demitasse::formats::safetensors::Safetensors;
 use demitasse::nn::optim::{Adam, AdamW, Sgd};
 use demitasse::nn::*;
 use demitasse::prelude::Optimizer;
+use demitasse::quantized::{Quantization, QuantizedTensor};
 
 use crate::*;
 
@@ -120,5 +121,120 @@ fn training_resumes_from_a_checkpoint_of_version_0_1() -> Result {
         let is_close = (found - expected).abs() <= 1e-5 * (1.0 + expected.abs());
         assert!(is_close, "{found} is not {expected}");
     }
+    Ok(())
+}
+
+/// Version 0.1 kept an optimiser's state in its parameters' dtype. The file has two parameters of
+/// ones after one step with the optimisers and the gradient below.
+#[test]
+fn training_of_16_bit_parameters_resumes_from_version_0_1() -> Result {
+    let file = Safetensors::new(include_bytes!("../released/half-0.1.safetensors"))?;
+    let run = |is_resumed: bool| -> Result<Vec<(String, DType, Vec<f64>)>> {
+        let ctx = context();
+        let ones = |dtype| ctx.ones([2])?.cast(dtype)?.require_grad();
+        let (half, brain) = (ones(DType::F16)?, ones(DType::BF16)?);
+        for weight in [&half, &brain] {
+            weight.set_grad(&ctx.from_slice(&[0.5f32, -2.0], [2])?.cast(weight.dtype())?)?;
+        }
+        let mut adam = Adam::new(&half, 0.125)?.betas(0.5, 0.75);
+        let mut sgd = Sgd::with_momentum(&brain, 0.125, 0.5)?;
+        let mut seen = Vec::new();
+        for step in 0..2 {
+            let is_loaded = is_resumed && step == 0;
+            if !is_loaded {
+                adam.step(&half)?;
+                sgd.step(&brain)?;
+            }
+            let checkpoint = Named([
+                ("f16", &half as &dyn Module),
+                ("bf16", &brain),
+                ("adam", &adam.state(&half)?),
+                ("sgd", &sgd.state(&brain)?),
+            ]);
+            if is_loaded {
+                file.load_strict(&checkpoint)?;
+            }
+            checkpoint.visit(|name, tensor| {
+                seen.push((name.to_string(), tensor.dtype(), values(tensor)));
+                Ok(())
+            })?;
+        }
+        Ok(seen)
+    };
+    assert_eq!(file.get("adam.exp_avg_sq")?.dtype(), Some(DType::F16));
+    let resumed = run(true)?;
+    assert!(resumed.contains(&("adam.exp_avg_sq".into(), DType::F32, vec![0.0625, 1.0])));
+    assert_eq!(resumed, run(false)?);
+    Ok(())
+}
+
+/// Every layer with tensors that version 0.2 added, a generator, and a 16-bit parameter.
+#[derive(Module)]
+struct LaterModel<'c> {
+    conv_transpose1d: ConvTranspose1d<'c>,
+    conv_transpose2d: ConvTranspose2d<'c>,
+    group_norm: GroupNorm<'c>,
+    instance_norm: InstanceNorm<'c>,
+    rms_norm: RmsNorm<'c>,
+    prelu: PRelu<'c>,
+    projected: Lstm<'c>,
+    fake_quantize: FakeQuantize<'c>,
+    quantized: QuantizedLayer<'c>,
+    dropout: Dropout,
+    half: Tensor<'c>,
+}
+
+/// Calls `f` with a checkpoint in which every number follows from `seed`, and gives what it then holds.
+fn later_checkpoint(
+    seed: u8,
+    f: impl FnOnce(&dyn Module<'static>) -> Result,
+) -> Result<Vec<Vec<f64>>> {
+    let (ctx, init, number) = (context(), &mut Blank::new(), f32::from(seed));
+    let [weight, output] = [0.3, 0.7 * number].map(|scale| Quantization::new(scale, 0));
+    let weight = QuantizedTensor::new(sample(DType::I8, &[2, 3]).add(i32::from(seed))?, weight)?;
+    let bias = sample(DType::I32, &[2]).add(i32::from(seed))?;
+    let model = LaterModel {
+        conv_transpose1d: ConvTranspose1d::new(ctx, 1, 2, 3, init)?,
+        conv_transpose2d: ConvTranspose2d::new(ctx, 1, 2, 2, init)?,
+        group_norm: GroupNorm::new(ctx, 2, 4)?,
+        instance_norm: InstanceNorm::new(ctx, 2)?,
+        rms_norm: RmsNorm::new(ctx, [2])?,
+        prelu: PRelu::new(ctx, 2)?,
+        projected: Lstm::bidirectional_projected(ctx, 1, 2, 1, init)?,
+        fake_quantize: FakeQuantize::new(ctx)?,
+        quantized: QuantizedLayer::dense(&weight, Some(&bias), Quantization::UNIT, output)?,
+        dropout: Dropout::new(0.5, &mut Rng::new(seed.into()))?,
+        half: ctx.ones([2])?.cast(DType::F16)?.require_grad()?,
+    };
+    model.visit_parameters(|name, tensor| {
+        let values = sample(tensor.dtype(), tensor.dims()).add(name.len() as f32 + number)?;
+        ctx.no_grad(|| tensor.assign(&values))
+    })?;
+    model
+        .fake_quantize
+        .forward(&sample(DType::F32, &[4]).mul(number)?)?;
+
+    // With these settings nothing is rounded.
+    let (half, mut adam) = (&model.half, Adam::new(&model.half, 0.125)?.betas(0.5, 0.75));
+    half.set_grad(
+        &ctx.from_slice(&[0.5 * number, -2.0], [2])?
+            .cast(DType::F16)?,
+    )?;
+    (0..seed).try_for_each(|_| adam.step(half))?;
+    let checkpoint = Named([
+        ("model", &model as &dyn Module),
+        ("model", &Generators::of(ctx, &model)?),
+        ("adam", &adam.state(half)?),
+    ]);
+    f(&checkpoint).map(|()| contents(&checkpoint))
+}
+
+#[test]
+fn a_checkpoint_of_version_0_2_loads_whole() -> Result {
+    let file = Safetensors::new(include_bytes!("../released/checkpoint-0.2.safetensors"))?;
+    assert_eq!(file.get("adam.exp_avg_sq")?.dtype(), Some(DType::F32));
+    assert_eq!(file.get("model.dropout.rng_state")?.dims(), [2]);
+    let loaded = later_checkpoint(2, |checkpoint| file.load_strict(checkpoint))?;
+    assert_eq!(loaded, later_checkpoint(1, |_| Ok(()))?);
     Ok(())
 }

@@ -1,0 +1,109 @@
+//! What an object is: as the caller expects, or as far as its bytes can tell.
+
+use demitasse_core::DType;
+
+use super::{BINARY, binary, text};
+use crate::kind::explain_by_signature;
+use crate::scanner::Scanner;
+use crate::text::BYTE_ORDER_MARK;
+use crate::{Array, Error, Result, Text};
+
+/// What an archive holds. Its bytes do not always say, so each of Kaldi's programs knows what to
+/// expect, and a reader here can be told.
+///
+/// ```
+/// use demitasse::formats::kaldi::{Archive, Object};
+///
+/// let text = b"utt1 [ 1 2 3 ]\n";
+/// assert_eq!(Archive::new(text).next().unwrap()?.dims(), [3]);
+/// assert_eq!(Archive::new(text).expecting(Object::Matrix).next().unwrap()?.dims(), [1, 3]);
+/// assert!(Archive::new(text).expecting(Object::Integer).next().unwrap().is_err());
+/// # Ok::<(), demitasse::formats::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Object {
+    /// Floats with two axes, such as features.
+    Matrix,
+    /// Floats with one axis, such as an i-vector.
+    Vector,
+    /// Integers with one axis, such as an alignment.
+    IntegerVector,
+    /// One integer, such as a length from `feat-to-len`. It has no axes.
+    Integer,
+    /// One float, such as a duration. It has no axes.
+    Float,
+}
+
+impl Object {
+    fn of(array: &Array<'_>) -> Self {
+        match (array.dims().len(), array.dtype == Ok(DType::I32)) {
+            (0, true) => Self::Integer,
+            (0, false) => Self::Float,
+            (1, true) => Self::IntegerVector,
+            (1, false) => Self::Vector,
+            _ => Self::Matrix,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Matrix => "a matrix",
+            Self::Vector => "a vector of floats",
+            Self::IntegerVector => "a vector of integers",
+            Self::Integer => "one integer",
+            Self::Float => "one float",
+        }
+    }
+}
+
+/// How to read an object.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    pub expected: Option<Object>,
+    /// Otherwise the file goes on past the scanner's bytes, and an error of the kind `Truncated`
+    /// asks for more of them.
+    pub is_whole: bool,
+}
+
+impl Reading {
+    /// The object that starts here.
+    pub fn object<'a>(self, file: &mut Scanner<'a>, key: &'a str) -> Result<Array<'a>> {
+        let start = *file;
+        let array = if file.eat(BINARY) {
+            binary::object(file, self)
+        } else if BINARY.starts_with(file.rest()) {
+            Err(file.blame(fault!(Truncated, "the file ends before the object")))
+        } else {
+            file.eat(BYTE_ORDER_MARK.as_bytes());
+            text::object(file, self).map_err(|error| explain_by_signature(error, start.rest()))
+        };
+        let name = Text::plain(key);
+        let checked = array.and_then(|array| match (Object::of(&array), self.expected) {
+            (found, Some(expected)) if found != expected => Err(start.blame(fault!(
+                Format,
+                "it is {}, but {} was expected",
+                found.name(),
+                expected.name()
+            ))),
+            _ => Ok(Array { name, ..array }),
+        });
+        checked.map_err(|error| error.about(&key))
+    }
+
+    /// The next byte, or `None` at the true end of the file.
+    pub fn peek(self, file: &Scanner<'_>) -> Result<Option<u8>> {
+        match file.peek() {
+            None if !self.is_whole => Err(fault!(Truncated, "more of the file is needed")),
+            next => Ok(next),
+        }
+    }
+}
+
+pub(super) fn nested_lists() -> Error {
+    fault!(
+        Unsupported,
+        "these are posteriors or lists of lists, which no tensor holds: \
+         make a matrix of them first, as post-to-feats does"
+    )
+}
