@@ -1,0 +1,11 @@
+//! ONNX models: against ONNX Runtime and PyTorch, and files that are unusual or hostile.
+
+mod writer;
+
+mod bytes;
+mod disputed;
+mod files;
+mod graphs;
+mod oracle;
+mod refusals;
+mod training;
