@@ -14,6 +14,7 @@ pub struct Clip {
     pub word: usize,
     /// Who spoke, and which take it is, if the file's name says.
     source: Option<(String, u32)>,
+    pub samples: Vec<f32>,
     pub features: Features,
 }
 
@@ -24,7 +25,7 @@ impl Clip {
             .is_some_and(|(_, take)| *take < TEST_TAKES)
     }
 
-    fn speaker(&self) -> Option<&str> {
+    pub fn speaker(&self) -> Option<&str> {
         self.source.as_ref().map(|(speaker, _)| speaker.as_str())
     }
 }
@@ -50,10 +51,12 @@ impl Corpus {
         }
         let read = |(word, path): &(String, PathBuf)| -> Result<Clip> {
             let named = parse_name(path).filter(|name| name.0 == word);
+            let samples = audio::read(path)?;
             Ok(Clip {
                 word: words.partition_point(|other| other < word),
                 source: named.map(|(_, speaker, take)| (speaker.into(), take)),
-                features: features(audio::read(path)?),
+                features: features(samples.clone())?,
+                samples,
             })
         };
         let clips = files.iter().map(read).collect::<Result<_>>()?;

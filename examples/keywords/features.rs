@@ -1,42 +1,63 @@
 //! Log-mel frames as Kaldi computes them, fitted into a window of fixed length.
 
 use std::array::from_fn;
-use std::f32::consts::TAU;
-use std::sync::LazyLock;
 
+use demitasse_audio::{FrontEnd, Options};
+
+use crate::Result;
 use crate::audio::RATE;
 use crate::model::{BINS, FRAMES};
 
-/// 32 ms and 20 ms.
-const FRAME_LENGTH: usize = 256;
-const FRAME_SHIFT: usize = 160;
+const OPTIONS: Options = {
+    let mut options = Options::kaldi_fbank(RATE);
+    // 32 ms and 20 ms.
+    (options.frame_length, options.frame_shift) = (256, 160);
+    options.num_bins = BINS;
+    // Kaldi works on 16-bit samples.
+    options.scale = 32768.0;
+    // The word is found by its energy, before the logarithm.
+    options.use_log_fbank = false;
+    options
+};
 
-const PRE_EMPHASIS: f32 = 0.97;
-const LOWEST_HERTZ: f32 = 20.0;
-/// Kaldi works on 16-bit samples.
-const FULL_SCALE: f32 = 32768.0;
 /// About the deviation of a log energy.
 const SPREAD: f32 = 3.0;
 
-type Frame = [f32; BINS];
+pub type Frame = [f32; BINS];
 pub type Features = [Frame; FRAMES];
 
 /// The word's frames, less each bin's mean, centred between zeros. Taking away the mean takes away
 /// the loudness, and much of what the microphone and the room did.
-pub fn features(mut samples: Vec<f32>) -> Features {
-    samples.resize(samples.len().max(FRAME_LENGTH), 0.0);
-    let windows = samples.array_windows().step_by(FRAME_SHIFT);
-    let frames: Vec<Frame> = windows.map(mel_energies).collect();
-    let log = |frame: &Frame| frame.map(|energy| energy.max(f32::EPSILON).ln());
-    let word: Vec<Frame> = find_word(&frames).iter().map(log).collect();
-
-    let mean: Frame = from_fn(|bin| word.iter().map(|frame| frame[bin]).sum::<f32>());
-    let mean = mean.map(|sum| sum / word.len() as f32);
+pub fn features(samples: Vec<f32>) -> Result<Features> {
+    let word = normalised_logs(find_word(&energies(samples)?));
     let mut features = [[0.0; BINS]; FRAMES];
-    for (place, frame) in features[(FRAMES - word.len()) / 2..].iter_mut().zip(&word) {
-        *place = from_fn(|bin| (frame[bin] - mean[bin]) / SPREAD);
+    features[(FRAMES - word.len()) / 2..][..word.len()].copy_from_slice(&word);
+    Ok(features)
+}
+
+/// As [`features`], for all of a recording of any length.
+pub fn all_frames(samples: Vec<f32>) -> Result<Vec<Frame>> {
+    Ok(normalised_logs(&energies(samples)?))
+}
+
+fn energies(mut samples: Vec<f32>) -> Result<Vec<Frame>> {
+    samples.resize(samples.len().max(OPTIONS.frame_length), 0.0);
+    let mut memory = [0.0; OPTIONS.memory_len()];
+    let mut front_end = FrontEnd::new(&OPTIONS, &mut memory)?;
+    let (mut rest, mut frames) = (&samples[..], Vec::new());
+    while let Some(frame) = front_end.next_frame(&mut rest)? {
+        frames.push(frame.try_into()?);
     }
-    features
+    Ok(frames)
+}
+
+fn normalised_logs(energies: &[Frame]) -> Vec<Frame> {
+    let log = |frame: &Frame| frame.map(|energy| energy.max(OPTIONS.log_floor).ln());
+    let logs = Vec::from_iter(energies.iter().map(log));
+    let mean: Frame = from_fn(|bin| logs.iter().map(|frame| frame[bin]).sum::<f32>());
+    let mean = mean.map(|sum| sum / logs.len() as f32);
+    let normalise = |frame: &Frame| from_fn(|bin| (frame[bin] - mean[bin]) / SPREAD);
+    logs.iter().map(normalise).collect()
 }
 
 /// The loudest stretch that fits the window, without its quiet ends. A clip that fits as it is has
@@ -58,34 +79,4 @@ fn find_word(frames: &[Frame]) -> &[Frame] {
         (Some(first), Some(last)) => &stretch[first..=last],
         _ => stretch,
     }
-}
-
-/// Kaldi's "Povey" window.
-static WINDOW: LazyLock<[f32; FRAME_LENGTH]> = LazyLock::new(|| {
-    from_fn(|i| (0.5 - 0.5 * (TAU * i as f32 / (FRAME_LENGTH - 1) as f32).cos()).powf(0.85))
-});
-
-/// Overlapping triangles, evenly spaced on the mel scale.
-static FILTERS: LazyLock<[[f32; FRAME_LENGTH / 2]; BINS]> = LazyLock::new(|| {
-    let mel = |hertz: f32| 1127.0 * (hertz / 700.0).ln_1p();
-    let lowest = mel(LOWEST_HERTZ);
-    let spacing = (mel(RATE as f32 / 2.0) - lowest) / (BINS + 1) as f32;
-    from_fn(|bin| {
-        from_fn(|line| {
-            let place = (mel(line as f32 * RATE as f32 / FRAME_LENGTH as f32) - lowest) / spacing;
-            (1.0 - (place - (bin + 1) as f32).abs()).max(0.0)
-        })
-    })
-});
-
-fn mel_energies(samples: &[f32; FRAME_LENGTH]) -> Frame {
-    let mean = samples.iter().sum::<f32>() / FRAME_LENGTH as f32;
-    let (centred, window) = (samples.map(|sample| (sample - mean) * FULL_SCALE), &*WINDOW);
-    let mut shaped =
-        from_fn(|i| (centred[i] - PRE_EMPHASIS * centred[i.saturating_sub(1)]) * window[i]);
-    // The first line also holds the last, but no filter reaches either.
-    let power = microfft::real::rfft_256(&mut shaped).map(|line| line.norm_sqr());
-    FILTERS
-        .each_ref()
-        .map(|filter| filter.iter().zip(&power).map(|(a, b)| a * b).sum())
 }

@@ -3,6 +3,7 @@
 //! ```sh
 //! cargo run --release --example keywords -- train DIR
 //! cargo run --release --example keywords -- predict FILE
+//! cargo run --release --example keywords -- strings DIR
 //! ```
 
 #[macro_use]
@@ -15,6 +16,7 @@ mod corpus;
 mod features;
 mod model;
 mod stored;
+mod strings;
 mod training;
 
 use std::path::{Path, PathBuf};
@@ -31,6 +33,7 @@ usage: keywords COMMAND [--model FILE] [--seed N]
 
   train DIR                 trains on the WAV files in DIR, tests, and saves the model
   predict FILE...           names the word in each WAV file
+  strings DIR               trains with CTC on strings of joined recordings, and tests on others
   logits DIR FILE           saves the test clips' features and logits, to compare with PyTorch
   prepare DIR SPEAKER OUT   trains without SPEAKER, and writes what the firmware needs into OUT
   adapt OUT                 adapts to that speaker here, as the firmware does
@@ -67,7 +70,7 @@ fn train(folder: &Path, model_path: &Path, seed: u64) -> Result {
 fn predict(recordings: &[PathBuf], model_path: &Path) -> Result {
     let (model, words) = stored::load(model_path)?;
     for path in recordings {
-        let x = training::stack([features::features(audio::read(path)?)].iter())?;
+        let x = training::stack([features::features(audio::read(path)?)?].iter())?;
         let chances = model.forward(x)?.softmax(1)?;
         let word = chances.argmax(1, false)?.item::<i32>()? as usize;
         let percent = 100.0 * chances.get::<f32>([0, word])?;
@@ -110,6 +113,7 @@ fn run() -> Result<bool> {
     match (command.to_str(), operands) {
         (Some("train"), [folder]) => train(folder, &model, seed)?,
         (Some("predict"), [_, ..]) => predict(operands, &model)?,
+        (Some("strings"), [folder]) => strings::train_and_test(&Corpus::read(folder)?, seed)?,
         (Some("logits"), [folder, path]) => save_logits(folder, path, &model)?,
         (Some("prepare"), [folder, speaker, out]) => {
             let speaker = speaker.to_string_lossy();

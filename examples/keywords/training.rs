@@ -82,7 +82,7 @@ pub fn test(model: &Tdnn<'static>, clips: &[&Clip], words: &[String]) -> Result<
 }
 
 /// One line that a terminal redraws, or a line an epoch in a log.
-fn show_progress(epoch: usize, epochs: usize, loss: f32) {
+pub fn show_progress(epoch: usize, epochs: usize, loss: f32) {
     let bar = "#".repeat(BAR * epoch / epochs);
     let end = if epoch < epochs && stdout().is_terminal() {
         '\r'
