@@ -1,0 +1,149 @@
+//! `compile`, and what `emulate` refuses. `compile/check` runs the emulator.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::{Case, Scratch, assert_has, demitasse, load, printed, refusal};
+
+fn compile(case: &Case, scratch: &Scratch, more: &[&str]) -> Command {
+    let mut command = demitasse(&[&"compile", &case.model(), &"--out", &scratch.out()]);
+    command.args(more);
+    command
+}
+
+fn figure(text: &str, name: &str) -> usize {
+    let line = text.lines().find_map(|line| line.strip_prefix(name));
+    line.unwrap().trim_start_matches(": ").parse().unwrap()
+}
+
+#[test]
+fn a_crate_has_a_header_and_fits_its_budget_or_says_what_would_do() {
+    let (case, scratch) = (Case::named("keywords_int8"), Scratch::new("compile"));
+    let work = figure(
+        &printed(compile(&case, &scratch, &["--name", "kws"])),
+        "work bytes",
+    );
+    let header = std::fs::read_to_string(scratch.out().join("include/kws.h")).unwrap();
+    assert_has(
+        &header,
+        &[
+            &format!("KWS_WORK_BYTES {work}"),
+            "KWS_INPUT_0_SCALE",
+            "KWS_OUTPUT_0_ZERO_POINT",
+        ],
+    );
+
+    printed(compile(&case, &scratch, &["--ram", &work.to_string()]));
+    let message = refusal(compile(
+        &case,
+        &scratch,
+        &["--ram", &(work - 1).to_string()],
+    ));
+    assert_has(&message, &[&format!("needs {work} bytes of RAM")]);
+    assert_has(
+        &refusal(compile(&case, &scratch, &["--target", "z80"])),
+        &["cortex-m4f"],
+    );
+}
+
+#[test]
+fn calibration_reports_and_refuses_samples_that_do_not_fit() {
+    let (case, scratch) = (Case::named("keywords_float"), Scratch::new("calibrate"));
+    let calibrate = |samples: &std::path::Path| {
+        compile(&case, &scratch, &["--calibrate", samples.to_str().unwrap()])
+    };
+    let (float, int8) = (
+        printed(compile(&case, &scratch, &[])),
+        printed(calibrate(&case.input(0))),
+    );
+    assert_has(&int8, &["output 0 moved by", "the same in 1 of 1 samples"]);
+    assert!(
+        figure(&int8, "work bytes") < figure(&float, "work bytes"),
+        "{float}{int8}"
+    );
+
+    let flat = scratch.save(
+        "flat.npy",
+        &load(&case.input(0))
+            .reshape([load(&case.input(0)).numel()])
+            .unwrap(),
+    );
+    assert_has(
+        &refusal(calibrate(&flat)),
+        &["flat.npy: the samples must be f32"],
+    );
+}
+
+#[test]
+fn emulate_says_what_to_install() {
+    let (case, scratch) = (Case::named("keywords_int8"), Scratch::new("emulate"));
+    let mut command = demitasse(&[
+        &"emulate",
+        &case.model(),
+        &case.input(0),
+        &"--out",
+        &scratch.out(),
+    ]);
+    command.env("PATH", "");
+    assert_has(&refusal(command), &["qemu-system-arm", "install QEMU"]);
+}
+
+/// Each file within `folder`, by its path from there.
+fn files_in(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for entry in std::fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let (path, name) = (entry.path(), PathBuf::from(entry.file_name()));
+        match path.is_dir() {
+            true => files.extend(
+                files_in(&path)
+                    .into_iter()
+                    .map(|it| (name.join(it.0), it.1)),
+            ),
+            false => files.extend([(name, std::fs::read(path).unwrap())]),
+        }
+    }
+    files
+}
+
+#[test]
+fn every_run_writes_the_same_files_wherever_they_go() {
+    let [first, second] = ["same_first", "same_second"].map(|name| {
+        let (case, scratch) = (Case::named("residual_qdq"), Scratch::new(name));
+        printed(compile(
+            &case,
+            &scratch,
+            &["--train", "biases", "--self-test"],
+        ));
+        files_in(&scratch.out())
+    });
+    assert!(first.contains_key(Path::new("src/steps.rs")) && first.keys().eq(second.keys()));
+    for (path, bytes) in first {
+        assert!(bytes == second[&path], "{} differs", path.display());
+    }
+}
+
+#[test]
+fn names_from_the_file_stay_within_their_comments() {
+    let (case, scratch) = (Case::named("keywords_int8"), Scratch::new("hostile"));
+    // Of the input, and of a trained weight.
+    for old in ["serving_default", "keywords/head/M"] {
+        let model = case.edited(&scratch, old, "*/\n#error @a@\\\n");
+        let mut command = demitasse(&[&"compile", &model, &"--out", &scratch.out()]);
+        command.args(["--name", "kws", "--train", "head"]);
+        printed(command);
+        for (file, start) in [("include/kws.h", "/* "), ("src/lib.rs", "/// ")] {
+            let text = std::fs::read_to_string(scratch.out().join(file)).unwrap();
+            let lines = Vec::from_iter(text.lines().filter(|it| it.contains("#error @a@")));
+            let is_comment = |line: &&str| {
+                line.trim_start().starts_with(start)
+                    && !line.trim_end_matches("*/").contains("*/")
+                    && !line.ends_with('\\')
+            };
+            assert!(
+                !lines.is_empty() && lines.iter().all(is_comment),
+                "{lines:?}"
+            );
+        }
+    }
+}
