@@ -36,6 +36,9 @@ extern "C" {
 /* The home of some tensors: their bookkeeping, their memory and their tape. */
 typedef struct dmt_context dmt_context;
 
+/* An audio front end, which turns a stream of samples into frames of features. */
+typedef struct dmt_audio dmt_audio;
+
 /* From dlpack.h, which this header does not need. */
 struct DLManagedTensor;
 struct DLManagedTensorVersioned;
@@ -109,8 +112,12 @@ typedef int dmt_status;
 #define DMT_FORMAT 30
 /* A file ends too early. */
 #define DMT_TRUNCATED 31
-/* A file has no tensor of that name. */
+/* A file has no tensor of that name, or flash no state of this model. */
 #define DMT_NOT_FOUND 32
+/* A gradient is NaN or infinite. */
+#define DMT_NOT_FINITE 33
+/* Flash could not be read, written or erased. */
+#define DMT_IO 34
 
 /* ==== Handles and dtypes ========================================================================== */
 
@@ -214,6 +221,49 @@ dmt_status dmt_context_destroy(dmt_context *ctx);
 
 /* Reports the memory in use. */
 dmt_status dmt_memory_report(dmt_context *ctx, dmt_report *out);
+
+/* ==== Planned memory ============================================================================== */
+
+/* A fixed place for the data of every tensor of a program, and the sizes that it needs. */
+typedef struct dmt_plan {
+    /* The plan's bytes, to store. They are the same on every target. */
+    const void *data;
+    size_t bytes;
+    /* The exact size of the arena, at any address and on any target. */
+    size_t arena_bytes;
+    /* What the context's buffer needs beyond the `least_buffer_bytes` of a new context: on this
+     * machine, and on one of 32 bits. */
+    size_t table_bytes;
+    size_t table_bytes_on_32_bits;
+    /* Room for later fields, which gets zeros. */
+    size_t reserved[3];
+} dmt_plan;
+
+/* As dmt_context_new, for a context that records its tensors' blocks for dmt_try_plan. The record
+ * and then the plan are kept in `work`: allow 1 KiB for each block of the set-up and of one step.
+ * In a `dry_run`, which is for DMT_DEVICE_PORTABLE, tensors take no memory and read as zeros. */
+dmt_status dmt_context_new_planner(void *buffer, size_t bytes, const dmt_config *config, void *work,
+    size_t work_bytes, bool dry_run, dmt_context **out, const char **reason);
+
+/* As dmt_context_new, for a context that keeps its tensors' data in `arena`, where the plan says.
+ * The config's memory or callbacks serve only optimisers and the like. The program must make the
+ * calls that were planned; a block that is off the plan gives DMT_OUT_OF_MEMORY. Leave the plan and
+ * the arena alone until dmt_context_destroy. */
+dmt_status dmt_context_new_planned(void *buffer, size_t bytes, const dmt_config *config,
+    const void *plan, size_t plan_bytes, void *arena, size_t arena_bytes, dmt_context **out,
+    const char **reason);
+
+/* Checks a stored plan, and gives its sizes. `reason` is as for dmt_context_new. */
+dmt_status dmt_plan_read(const void *data, size_t bytes, dmt_plan *out, const char **reason);
+
+/* Call it after the set-up, and again after each step for as long as the result's `data` is null.
+ * Once the steps' blocks repeat, usually after two to four, it gives the plan, which lies in `work`.
+ * It fails if memory grows with every step. A context plans once. */
+dmt_status dmt_try_plan(dmt_context *ctx, dmt_plan *out);
+
+/* Goes back to the start of the plan's step, after one that failed or was cut short. Release that
+ * step's tensors first. */
+dmt_status dmt_restart_plan(dmt_context *ctx);
 
 /* ==== Releasing handles =========================================================================== */
 
@@ -441,6 +491,28 @@ dmt_status dmt_silu(dmt_context *ctx, dmt_tensor x, dmt_tensor *out);
 /* log(1 + exp(x)). */
 dmt_status dmt_softplus(dmt_context *ctx, dmt_tensor x, dmt_tensor *out);
 
+/* The tanh form of dmt_gelu. */
+dmt_status dmt_gelu_tanh(dmt_context *ctx, dmt_tensor x, dmt_tensor *out);
+
+/* x limited to the range from 0 to 6. */
+dmt_status dmt_relu6(dmt_context *ctx, dmt_tensor x, dmt_tensor *out);
+
+/* relu6(x + 3) / 6. */
+dmt_status dmt_hardsigmoid(dmt_context *ctx, dmt_tensor x, dmt_tensor *out);
+
+/* x * hardsigmoid(x). */
+dmt_status dmt_hardswish(dmt_context *ctx, dmt_tensor x, dmt_tensor *out);
+
+/* x where it is positive, and alpha * (exp(x) - 1) elsewhere. */
+dmt_status dmt_elu(dmt_context *ctx, dmt_tensor x, double alpha, dmt_tensor *out);
+
+/* x where it is positive, and x times a slope elsewhere. `weight` holds one slope, or one for each
+ * channel of [batch, channels, ...]. */
+dmt_status dmt_prelu(dmt_context *ctx, dmt_tensor x, dmt_tensor weight, dmt_tensor *out);
+
+/* The first half of an axis times the sigmoid of the second. */
+dmt_status dmt_glu(dmt_context *ctx, dmt_tensor x, ptrdiff_t axis, dmt_tensor *out);
+
 /* Whether x is NaN, as bools. */
 dmt_status dmt_isnan(dmt_context *ctx, dmt_tensor x, dmt_tensor *out);
 
@@ -633,7 +705,7 @@ dmt_status dmt_stack(dmt_context *ctx, const dmt_tensor *tensors, size_t count, 
 dmt_status dmt_pad(dmt_context *ctx, dmt_tensor x, ptrdiff_t axis, size_t before, size_t after,
     dmt_tensor *out);
 
-/* ==== Products, layers and losses ================================================================= */
+/* ==== Products and layers ========================================================================= */
 
 /* The settings of a convolution, for height and width. One of a single axis reads the first.
  * The plainest is {{1, 1}, {0, 0}, {1, 1}, 1}. */
@@ -680,7 +752,7 @@ dmt_status dmt_max_pool2d(dmt_context *ctx, dmt_tensor x, size_t height, size_t 
 dmt_status dmt_avg_pool2d(dmt_context *ctx, dmt_tensor x, size_t height, size_t width,
     size_t row_stride, size_t column_stride, dmt_tensor *out);
 
-/* Normalises the last axes, which have `dims`. Here and in batch norm, `weight` and `bias` may
+/* Normalises the last axes, which have `dims`. Here and in the other norms, `weight` and `bias` may
  * be DMT_NONE. */
 dmt_status dmt_layer_norm(dmt_context *ctx, dmt_tensor x, const size_t *dims, size_t rank,
     dmt_tensor weight, dmt_tensor bias, double eps, dmt_tensor *out);
@@ -695,8 +767,133 @@ dmt_status dmt_batch_norm_train(dmt_context *ctx, dmt_tensor x, dmt_tensor runni
 dmt_status dmt_batch_norm_eval(dmt_context *ctx, dmt_tensor x, dmt_tensor running_mean,
     dmt_tensor running_var, dmt_tensor weight, dmt_tensor bias, double eps, dmt_tensor *out);
 
+/* Normalises each of `groups` equal runs of the channels of each sample of [batch, channels, ...]. */
+dmt_status dmt_group_norm(dmt_context *ctx, dmt_tensor x, size_t groups, dmt_tensor weight,
+    dmt_tensor bias, double eps, dmt_tensor *out);
+
+/* The same with a group for each channel. */
+dmt_status dmt_instance_norm(dmt_context *ctx, dmt_tensor x, dmt_tensor weight, dmt_tensor bias,
+    double eps, dmt_tensor *out);
+
+/* Divides by the root of the mean square over the last axes, which have `dims`. */
+dmt_status dmt_rms_norm(dmt_context *ctx, dmt_tensor x, const size_t *dims, size_t rank,
+    dmt_tensor weight, double eps, dmt_tensor *out);
+
+/* Divides each vector along an axis by its p-norm, or by `eps` if that is greater. */
+dmt_status dmt_normalize(dmt_context *ctx, dmt_tensor x, double p, ptrdiff_t axis, double eps,
+    dmt_tensor *out);
+
+/* The cosine of the angle between the vectors along an axis. A length below `eps` counts as `eps`. */
+dmt_status dmt_cosine_similarity(dmt_context *ctx, dmt_tensor a, dmt_tensor b, ptrdiff_t axis,
+    double eps, dmt_tensor *out);
+
 /* Zeroes each element with probability `p`, and divides the others by 1 - p. */
 dmt_status dmt_dropout(dmt_context *ctx, dmt_tensor x, double p, uint64_t *rng, dmt_tensor *out);
+
+/* ==== Windows with any padding, resizing and padded copies ======================================== */
+
+/* How much padding a window has: its `before` and `after`. */
+#define DMT_PADDING_GIVEN 0
+/* Enough for length / stride windows, rounded up. An odd one goes after. */
+#define DMT_PADDING_SAME 1
+/* The same, with an odd one before. */
+#define DMT_PADDING_SAME_LOWER 2
+/* What padding holds. Two on each side of 1 2 3 give 0 0 1 2 3 0 0. */
+#define DMT_PAD_ZEROS 0
+/* 3 2 1 2 3 2 1 */
+#define DMT_PAD_REFLECT 1
+/* 2 1 1 2 3 3 2 */
+#define DMT_PAD_SYMMETRIC 2
+/* 1 1 1 2 3 3 3 */
+#define DMT_PAD_REPLICATE 3
+/* 2 3 1 2 3 1 2 */
+#define DMT_PAD_CIRCULAR 4
+/* How to resize: PyTorch's "nearest", "nearest-exact", and "linear" or "bilinear". */
+#define DMT_RESIZE_NEAREST 0
+#define DMT_RESIZE_NEAREST_EXACT 1
+#define DMT_RESIZE_LINEAR 2
+
+/* How windows slide, for height and width. A call with a single axis reads the first. The
+ * plainest is {{1, 1}, {1, 1}}. */
+typedef struct dmt_window {
+    size_t stride[2];
+    size_t dilation[2];
+    size_t before[2];
+    size_t after[2];
+    /* A DMT_PADDING_ constant. */
+    uint32_t padding;
+} dmt_window;
+
+/* As dmt_conv1d, with any padding. `pad_mode` is a DMT_PAD_ constant; any but DMT_PAD_ZEROS
+ * takes a padded copy of x. */
+dmt_status dmt_conv1d_with(dmt_context *ctx, dmt_tensor x, dmt_tensor weight, dmt_tensor bias,
+    const dmt_window *window, size_t groups, uint32_t pad_mode, dmt_tensor *out);
+
+/* The same over height and width. */
+dmt_status dmt_conv2d_with(dmt_context *ctx, dmt_tensor x, dmt_tensor weight, dmt_tensor bias,
+    const dmt_window *window, size_t groups, uint32_t pad_mode, dmt_tensor *out);
+
+/* Spreads [batch, in, length] by a weight of [in, out / groups, taps]. The padding is cut from the
+ * result, and `output_padding` is added at its end. "Same" makes it length * stride long. */
+dmt_status dmt_conv_transpose1d(dmt_context *ctx, dmt_tensor x, dmt_tensor weight, dmt_tensor bias,
+    const dmt_window *window, size_t groups, size_t output_padding, dmt_tensor *out);
+
+/* The same over height and width. */
+dmt_status dmt_conv_transpose2d(dmt_context *ctx, dmt_tensor x, dmt_tensor weight, dmt_tensor bias,
+    const dmt_window *window, size_t groups, size_t extra_rows, size_t extra_columns, dmt_tensor *out);
+
+/* As dmt_max_pool1d, with padding and dilation. With `ceil_mode`, a last window may run past the
+ * padding. */
+dmt_status dmt_max_pool1d_with(dmt_context *ctx, dmt_tensor x, size_t width, const dmt_window *window,
+    bool ceil_mode, dmt_tensor *out);
+
+/* The mean of each such window, which counts the taps on the padding if `count_include_pad` is set. */
+dmt_status dmt_avg_pool1d_with(dmt_context *ctx, dmt_tensor x, size_t width, const dmt_window *window,
+    bool ceil_mode, bool count_include_pad, dmt_tensor *out);
+
+/* As dmt_max_pool1d_with, over height and width. */
+dmt_status dmt_max_pool2d_with(dmt_context *ctx, dmt_tensor x, size_t height, size_t width,
+    const dmt_window *window, bool ceil_mode, dmt_tensor *out);
+
+/* As dmt_avg_pool1d_with, over height and width. */
+dmt_status dmt_avg_pool2d_with(dmt_context *ctx, dmt_tensor x, size_t height, size_t width,
+    const dmt_window *window, bool ceil_mode, bool count_include_pad, dmt_tensor *out);
+
+/* The means of `length` windows that cover the last axis of [batch, channels, length] evenly. */
+dmt_status dmt_adaptive_avg_pool1d(dmt_context *ctx, dmt_tensor x, size_t length, dmt_tensor *out);
+
+/* The same, to a height and a width. */
+dmt_status dmt_adaptive_avg_pool2d(dmt_context *ctx, dmt_tensor x, size_t height, size_t width,
+    dmt_tensor *out);
+
+/* Resizes the last 1 to 3 axes to `size`. `mode` is a DMT_RESIZE_ constant. */
+dmt_status dmt_interpolate(dmt_context *ctx, dmt_tensor x, const size_t *size, size_t axes,
+    uint32_t mode, bool align_corners, dmt_tensor *out);
+
+/* The same, to each dim times its factor, rounded down. */
+dmt_status dmt_interpolate_by(dmt_context *ctx, dmt_tensor x, const double *factors, size_t axes,
+    uint32_t mode, bool align_corners, dmt_tensor *out);
+
+/* A copy with `value` around its last axes. `amounts` has a before and an after for each of those,
+ * in the order of the axes. A negative amount crops. */
+dmt_status dmt_pad_constant(dmt_context *ctx, dmt_tensor x, const ptrdiff_t *amounts, size_t count,
+    double value, dmt_tensor *out);
+
+/* The same, with the padding that a DMT_PAD_ constant names. */
+dmt_status dmt_pad_with(dmt_context *ctx, dmt_tensor x, const ptrdiff_t *amounts, size_t count,
+    uint32_t mode, dmt_tensor *out);
+
+/* ==== Losses ====================================================================================== */
+
+/* What a loss does with the losses of its elements. */
+typedef int dmt_reduction;
+
+#define DMT_REDUCE_MEAN 0
+#define DMT_REDUCE_SUM 1
+/* Gives them all. */
+#define DMT_REDUCE_NONE 2
+/* Divides their sum by their first dim. */
+#define DMT_REDUCE_BATCH_MEAN 3
 
 /* The mean cross-entropy of logits [batch, classes] against integer labels [batch]. */
 dmt_status dmt_cross_entropy(dmt_context *ctx, dmt_tensor logits, dmt_tensor labels, dmt_tensor *out);
@@ -707,6 +904,46 @@ dmt_status dmt_mse_loss(dmt_context *ctx, dmt_tensor x, dmt_tensor target, dmt_t
 /* The mean binary cross-entropy of sigmoid(logits) against probabilities. */
 dmt_status dmt_bce_with_logits(dmt_context *ctx, dmt_tensor logits, dmt_tensor targets,
     dmt_tensor *out);
+
+/* Cross-entropy against labels, or against probabilities with the logits' dims. `weight` is
+ * [classes] or DMT_NONE. Samples labelled `ignore_index` count for nothing; give -100 if there are
+ * none. The share `label_smoothing` of each target is spread over all classes. The mean over
+ * labels divides by the sum of their weights. */
+dmt_status dmt_cross_entropy_with(dmt_context *ctx, dmt_tensor logits, dmt_tensor target,
+    dmt_tensor weight, ptrdiff_t ignore_index, double label_smoothing, dmt_reduction reduction,
+    dmt_tensor *out);
+
+/* The same from log probabilities, against labels. */
+dmt_status dmt_nll_loss(dmt_context *ctx, dmt_tensor log_probabilities, dmt_tensor labels,
+    dmt_tensor weight, ptrdiff_t ignore_index, dmt_reduction reduction, dmt_tensor *out);
+
+/* target * (log(target) - log_probabilities). With `log_target`, the target is a logarithm too. */
+dmt_status dmt_kl_div(dmt_context *ctx, dmt_tensor log_probabilities, dmt_tensor target,
+    bool log_target, dmt_reduction reduction, dmt_tensor *out);
+
+/* The squared difference. */
+dmt_status dmt_mse_loss_with(dmt_context *ctx, dmt_tensor x, dmt_tensor target,
+    dmt_reduction reduction, dmt_tensor *out);
+
+/* The distance |x - target|. */
+dmt_status dmt_l1_loss(dmt_context *ctx, dmt_tensor x, dmt_tensor target, dmt_reduction reduction,
+    dmt_tensor *out);
+
+/* Of that distance d, d * d / (2 * beta) below `beta`, and d - beta / 2 from there on. */
+dmt_status dmt_smooth_l1_loss(dmt_context *ctx, dmt_tensor x, dmt_tensor target, double beta,
+    dmt_reduction reduction, dmt_tensor *out);
+
+/* Binary cross-entropy. `weight` scales each element's loss, and `pos_weight` its part that is due
+ * to a positive target. Each broadcasts to the logits, or is DMT_NONE. */
+dmt_status dmt_bce_with_logits_with(dmt_context *ctx, dmt_tensor logits, dmt_tensor targets,
+    dmt_tensor weight, dmt_tensor pos_weight, dmt_reduction reduction, dmt_tensor *out);
+
+/* Connectionist temporal classification, on [time, batch, classes]. The targets are [batch, longest]
+ * or joined in one vector, and the lengths [batch]. With `zero_infinity`, a sample that has no
+ * alignment gets a loss and a gradient of 0. */
+dmt_status dmt_ctc_loss(dmt_context *ctx, dmt_tensor log_probabilities, dmt_tensor targets,
+    dmt_tensor input_lengths, dmt_tensor target_lengths, size_t blank, bool zero_infinity,
+    dmt_reduction reduction, dmt_tensor *out);
 
 /* ==== Gradients and graphs, with the feature `autograd` =========================================== */
 
@@ -779,6 +1016,10 @@ dmt_status dmt_adamw_new(dmt_context *ctx, const dmt_tensor *parameters, size_t 
  * range fails here. */
 dmt_status dmt_step(dmt_context *ctx, dmt_optimizer optimizer);
 
+/* Sets whether a step with a NaN or an infinity in a gradient fails with DMT_NOT_FINITE, and
+ * changes nothing. It does not unless set. */
+dmt_status dmt_set_error_if_nonfinite(dmt_context *ctx, dmt_optimizer optimizer, bool is_error);
+
 /* Clears the parameters' gradients, which frees their memory. */
 dmt_status dmt_zero_grad(dmt_context *ctx, dmt_optimizer optimizer);
 
@@ -808,8 +1049,9 @@ dmt_status dmt_safetensors_size(dmt_context *ctx, const dmt_named *items, size_t
 dmt_status dmt_safetensors_save(dmt_context *ctx, const dmt_named *items, size_t count, void *buffer,
     size_t capacity, size_t *bytes);
 
-/* Overwrites every item from the file or, on failure, none. Dims and dtypes must match. The file
- * may have other tensors too. */
+/* Overwrites every item from the file or, on failure, none. Dims must match, and so must dtypes,
+ * unless the item's is wider and holds every value, which on bare metal needs some dtype's
+ * feature. The file may have other tensors too. */
 dmt_status dmt_safetensors_load(dmt_context *ctx, const dmt_named *items, size_t count,
     const void *file, size_t bytes);
 
@@ -822,12 +1064,72 @@ dmt_status dmt_safetensors_get(dmt_context *ctx, const void *file, size_t bytes,
 dmt_status dmt_safetensors_borrow(dmt_context *ctx, const void *file, size_t bytes, const char *name,
     dmt_tensor *out);
 
+/* As dmt_safetensors_get, for all the names or, on failure, none. Every call checks the file's
+ * header, so this is the quicker way to get several tensors. */
+dmt_status dmt_safetensors_get_many(dmt_context *ctx, const void *file, size_t bytes,
+    const char *const *names, size_t count, dmt_tensor *out, size_t capacity);
+
+/* As dmt_safetensors_get_many, but each tensor is as dmt_safetensors_borrow gives it. */
+dmt_status dmt_safetensors_borrow_many(dmt_context *ctx, const void *file, size_t bytes,
+    const char *const *names, size_t count, dmt_tensor *out, size_t capacity);
+
 /* How many tensors a file has. */
 dmt_status dmt_safetensors_count(dmt_context *ctx, const void *file, size_t bytes, size_t *count);
 
 /* Copies the name of one of them, cut to fit and with a final 0, and gives its whole length. */
 dmt_status dmt_safetensors_name(dmt_context *ctx, const void *file, size_t bytes, size_t index,
     char *buffer, size_t capacity, size_t *length);
+
+/* ==== Learned state in flash, with the feature `store` ============================================ */
+
+/* A partition of NOR flash, and its driver. Each callback returns 0 once its work is done, or else
+ * has failed. It is given whole, aligned words within one sector. */
+typedef struct dmt_flash {
+    /* The partition's first address, as the callbacks take it, and its length: two or more sectors. */
+    uint32_t start;
+    uint32_t bytes;
+    /* The least that can be both read and written: a power of two, up to 512. */
+    uint32_t word_bytes;
+    /* What is erased at once. */
+    uint32_t sector_bytes;
+    /* May fail on a word whose write or erase was cut, as flash with ECC does. */
+    int (*read)(void *user, uint32_t address, void *data, size_t bytes);
+    /* Gets a word once between erases, and crosses no multiple of 256 bytes unless a word does. */
+    int (*write)(void *user, uint32_t address, const void *data, size_t bytes);
+    /* Erases the sector that starts at `address`. */
+    int (*erase)(void *user, uint32_t address);
+    /* Is passed to the callbacks. */
+    void *user;
+    /* Room for later fields. Leave it zero. */
+    size_t reserved[4];
+} dmt_flash;
+
+/* Keeps one model's state in flash. After a power cut, the last save or the one before it loads.
+ * It serves one call at a time, of any context, and needs no release. Do not move or copy it. */
+typedef struct dmt_store {
+    uint64_t opaque[16];
+} dmt_store;
+
+/* Sets up `store`, which keeps the callbacks and `user`. It does not touch the flash. `model` is any
+ * bytes that tell this model from others, such as a name and a version, or its frozen weights. */
+dmt_status dmt_store_open(dmt_context *ctx, const dmt_flash *flash, const void *model, size_t bytes,
+    dmt_store *store);
+
+/* Saves the items. After a failure, this save or the one before it loads. */
+dmt_status dmt_store_save(dmt_context *ctx, dmt_store *store, const dmt_named *items, size_t count);
+
+/* Overwrites the items from the last save, and tells whether there was one. State of another model,
+ * or with other names, dims, dtypes or order, gives DMT_NOT_FOUND. Only DMT_IO can leave them changed. */
+dmt_status dmt_store_load(dmt_context *ctx, dmt_store *store, const dmt_named *items, size_t count,
+    bool *found);
+
+/* As dmt_store_save, for plain bytes. */
+dmt_status dmt_store_save_bytes(dmt_context *ctx, dmt_store *store, const void *data, size_t bytes);
+
+/* As dmt_store_load, for plain bytes, on which no tensor is borrowed. A save of another length gives
+ * DMT_NOT_FOUND. */
+dmt_status dmt_store_load_bytes(dmt_context *ctx, dmt_store *store, void *data, size_t bytes,
+    bool *found);
 
 /* ==== DLPack ====================================================================================== */
 
@@ -846,6 +1148,92 @@ dmt_status dmt_from_dlpack_legacy(dmt_context *ctx, struct DLManagedTensor *mana
 
 /* As dmt_to_dlpack, for the struct from before DLPack 1.0. It refuses read-only memory. */
 dmt_status dmt_to_dlpack_legacy(dmt_context *ctx, dmt_tensor x, struct DLManagedTensor **out);
+
+/* ==== Audio features, with the feature `audio` ==================================================== */
+
+/* Kaldi's default filter banks and MFCC, without dither. */
+#define DMT_AUDIO_KALDI_FBANK 0
+#define DMT_AUDIO_KALDI_MFCC 1
+/* MFCC by tf.signal, as MLPerf Tiny's keyword model takes them. */
+#define DMT_AUDIO_TENSORFLOW_MFCC 2
+/* The taper of a frame. HANN is periodic, and the others are symmetric. */
+#define DMT_AUDIO_WINDOW_POVEY 0
+#define DMT_AUDIO_WINDOW_HANN 1
+#define DMT_AUDIO_WINDOW_HANNING 2
+#define DMT_AUDIO_WINDOW_HAMMING 3
+#define DMT_AUDIO_WINDOW_BLACKMAN 4
+#define DMT_AUDIO_WINDOW_SINE 5
+#define DMT_AUDIO_WINDOW_RECTANGULAR 6
+
+/* How samples become features. Get it from dmt_audio_preset, and set the fields that differ.
+ * docs/audio.md explains each. */
+typedef struct dmt_audio_options {
+    uint32_t sample_rate;
+    float scale;
+    /* In samples. */
+    size_t frame_length;
+    size_t frame_shift;
+    float dither;
+    float preemph_coeff;
+    /* A DMT_AUDIO_WINDOW_ constant. */
+    uint32_t window;
+    size_t num_bins;
+    float low_freq;
+    float high_freq;
+    float log_floor;
+    float log_offset;
+    /* 0 for filter banks. */
+    size_t num_ceps;
+    float cepstral_lifter;
+    float energy_floor;
+    bool snip_edges;
+    bool remove_dc_offset;
+    bool use_power;
+    bool use_log_fbank;
+    bool orthonormal_dct;
+    bool use_energy;
+    bool raw_energy;
+    bool htk_compat;
+    /* Room for later fields. Leave it zero. */
+    size_t reserved[8];
+} dmt_audio_options;
+
+/* The sizes that follow from some options. */
+typedef struct dmt_audio_sizes {
+    /* What dmt_audio_new needs on this machine, at any address. */
+    size_t buffer_bytes;
+    /* The features in a frame. */
+    size_t frame_width;
+    /* The frames in a whole stream of the given length. */
+    size_t num_frames;
+} dmt_audio_sizes;
+
+/* Gives the options of a DMT_AUDIO_ preset. In these calls `reason` is as for dmt_context_new. */
+dmt_status dmt_audio_preset(uint32_t preset, uint32_t sample_rate, dmt_audio_options *out,
+    const char **reason);
+
+/* Checks the options, and gives their sizes for a stream of that many samples. */
+dmt_status dmt_audio_measure(const dmt_audio_options *options, size_t samples, dmt_audio_sizes *out,
+    const char **reason);
+
+/* Makes a front end inside `buffer`, which may have any address. It serves one call at a time,
+ * and needs no destroying: once you are done with it, the buffer is yours again. */
+dmt_status dmt_audio_new(void *buffer, size_t bytes, const dmt_audio_options *options, dmt_audio **out,
+    const char **reason);
+
+/* Takes samples until a frame is complete, moving `*samples` on and counting `*count` down. It
+ * gives the frame's features, which last until the next call, or null once `*count` is 0 and no
+ * frame is complete. If a sample that it would take is NaN or out of range, it takes none. */
+dmt_status dmt_audio_next_frame_f32(dmt_audio *audio, const float **samples, size_t *count,
+    const float **out, const char **reason);
+
+/* The same for 16-bit samples, which only the options' `scale` scales. */
+dmt_status dmt_audio_next_frame_i16(dmt_audio *audio, const int16_t **samples, size_t *count,
+    const float **out, const char **reason);
+
+/* Ends the stream. Each call gives one of the frames that reach past its end, of which there are
+ * none with `snip_edges`. Then it gives null, and a new stream starts. */
+dmt_status dmt_audio_flush(dmt_audio *audio, const float **out, const char **reason);
 
 #ifdef __cplusplus
 }

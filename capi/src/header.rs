@@ -6,7 +6,9 @@ use std::string::String;
 
 use demitasse::dlpack::{DLManagedTensor, DLManagedTensorVersioned};
 
+use crate::api::audio::Audio;
 use crate::api::outside::Notify;
+use crate::api::store::{EraseFlash, ReadFlash, WriteFlash};
 use crate::state::{Allocate, Release, State};
 
 const WIDTH: usize = 104;
@@ -30,20 +32,26 @@ macro_rules! c_types {
 // `c_char` is `i8` or `u8`, and `c_int` is `i32`.
 c_types! {
     bool => "bool {}",
+    f32 => "float {}",
     f64 => "double {}",
     core::ffi::c_char => "char {}",
     core::ffi::c_int => "int {}",
+    i16 => "int16_t {}",
     u32 => "uint32_t {}",
     u64 => "uint64_t {}",
     isize => "ptrdiff_t {}",
     usize => "size_t {}",
     c_void => "void {}",
     State => "dmt_context {}",
+    Audio => "dmt_audio {}",
     DLManagedTensor => "struct DLManagedTensor {}",
     DLManagedTensorVersioned => "struct DLManagedTensorVersioned {}",
     Option<Allocate> => "void *(*{})(void *user, size_t bytes, size_t alignment)",
     Option<Release> => "void (*{})(void *user, void *block, size_t bytes, size_t alignment)",
     Option<Notify> => "void (*{})(void *user)",
+    Option<ReadFlash> => "int (*{})(void *user, uint32_t address, void *data, size_t bytes)",
+    Option<WriteFlash> => "int (*{})(void *user, uint32_t address, const void *data, size_t bytes)",
+    Option<EraseFlash> => "int (*{})(void *user, uint32_t address)",
 }
 
 impl<T: CType> CType for *mut T {
@@ -123,6 +131,7 @@ fn the_header_is_current() {
         ("Statuses", &[status::types, status::constants]),
         ("Handles and dtypes", &[types::types, types::constants]),
         ("Contexts", &[context::constants, context::types, context::functions, context::calls]),
+        ("Planned memory", &[plans::types, plans::functions, plans::calls]),
         ("Releasing handles", &[handles::calls]),
         ("New tensors", &[creation::calls]),
         ("Values", &[values::calls]),
@@ -130,11 +139,15 @@ fn the_header_is_current() {
         ("Views, which share memory and gradients with their base", &[views::calls]),
         ("Elementwise operations and writes in place", &[elementwise::calls]),
         ("Reductions, indexing and joining", &[reductions::calls]),
-        ("Products, layers and losses", &[layers::types, layers::calls]),
+        ("Products and layers", &[layers::types, layers::calls]),
+        ("Windows with any padding, resizing and padded copies", &[windows::constants, windows::types, windows::calls]),
+        ("Losses", &[losses::types, losses::constants, losses::calls]),
         ("Gradients and graphs, with the feature `autograd`", &[autograd::constants, autograd::calls]),
         ("Optimisers, with the feature `autograd`", &[optimizers::calls]),
         ("Safetensors", &[safetensors::types, safetensors::calls]),
+        ("Learned state in flash, with the feature `store`", &[store::types, store::calls]),
         ("DLPack", &[dlpack::calls]),
+        ("Audio features, with the feature `audio`", &[audio::constants, audio::types, audio::functions]),
     ];
     let mut body = Header(String::new());
     for (title, parts) in sections {

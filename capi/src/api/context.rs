@@ -8,7 +8,7 @@ use core::slice;
 use crate::boundary::arguments::Plain;
 use crate::boundary::status::{DMT_ARGUMENT, DMT_BUSY, DMT_NULL_POINTER, DMT_OK, Status};
 use crate::boundary::text::Text;
-use crate::state::{Allocate, Entered, Release, Source, State};
+use crate::state::{Allocate, Entered, Refusal, Release, State};
 
 constants! {
     c_int, identity;
@@ -87,24 +87,8 @@ functions! {
         out: *mut *mut State,
         reason: *mut *const c_char,
     ) -> Status {
-        let build = || {
-            if config.is_null() || out.is_null() {
-                return Err((DMT_NULL_POINTER, c"config or out is null"));
-            }
-            if !config.is_aligned() || !out.is_aligned() {
-                return Err((DMT_ARGUMENT, c"config or out is misaligned"));
-            }
-            // SAFETY: the C caller keeps what the header asks of each pointer.
-            unsafe { out.write(State::build(buffer, bytes, &config.read())?) };
-            Ok(DMT_OK)
-        };
-        build().unwrap_or_else(|(status, text)| {
-            if !reason.is_null() {
-                // SAFETY: as above.
-                unsafe { reason.write_unaligned(text.as_ptr()) };
-            }
-            status
-        })
+        // SAFETY: the C caller keeps what the header asks of each pointer.
+        unsafe { make_context(config, out, reason, |config| State::build((buffer, bytes), config)) }
     }
 
     /// Copies the message of the context's last failure, which names the call, the values and the
@@ -142,6 +126,58 @@ calls! {
     fn dmt_memory_report() -> out: Report { Ok(report(state)) }
 }
 
+/// Ends a call that has no context to keep its error: writes what `f` gives to `out`, or else its reason.
+///
+/// # Safety
+///
+/// Each pointer is null, or can be written.
+pub unsafe fn answer<T>(
+    out: *mut T,
+    reason: *mut *const c_char,
+    f: impl FnOnce() -> Result<T, Refusal>,
+) -> Status {
+    let (status, text) = match check_pointer(out).and_then(|()| f()) {
+        Ok(result) => {
+            // SAFETY: the caller's promise.
+            unsafe { out.write(result) };
+            return DMT_OK;
+        }
+        Err(refusal) => refusal,
+    };
+    if !reason.is_null() {
+        // SAFETY: the caller's promise.
+        unsafe { reason.write_unaligned(text.as_ptr()) };
+    }
+    status
+}
+
+/// # Safety
+///
+/// As for [`answer`], and `config` is null or can be read.
+pub unsafe fn make_context(
+    config: *const Config,
+    out: *mut *mut State,
+    reason: *mut *const c_char,
+    build: impl FnOnce(&Config) -> Result<*mut State, Refusal>,
+) -> Status {
+    // SAFETY: the caller's promise.
+    unsafe {
+        answer(out, reason, || {
+            check_pointer(config).and_then(|()| build(&config.read()))
+        })
+    }
+}
+
+fn check_pointer<T>(pointer: *const T) -> Result<(), Refusal> {
+    if pointer.is_null() {
+        Err((DMT_NULL_POINTER, c"config or out is null"))
+    } else if !pointer.is_aligned() {
+        Err((DMT_ARGUMENT, c"config or out is misaligned"))
+    } else {
+        Ok(())
+    }
+}
+
 fn report(state: &State) -> Report {
     state.exports.sweep_all();
     let (usage, storage) = (state.tensors.usage(), state.storage);
@@ -156,10 +192,7 @@ fn report(state: &State) -> Report {
         data_blocks: storage.live_blocks(),
         exports: state.exports.len(),
         least_buffer_bytes: state.fixed_bytes + usage.peak,
-        least_memory_bytes: match storage.inner() {
-            Source::Arena(arena) => arena.peak(),
-            Source::Callbacks { .. } => 0,
-        },
+        least_memory_bytes: storage.inner().least_bytes(),
         reserved: Default::default(),
     }
 }

@@ -71,6 +71,28 @@ calls! {
     /// log(1 + exp(x)).
     fn dmt_softplus(x: &Tensor) -> out: Tensor { x.softplus() }
 
+    /// The tanh form of dmt_gelu.
+    fn dmt_gelu_tanh(x: &Tensor) -> out: Tensor { x.gelu_tanh() }
+
+    /// x limited to the range from 0 to 6.
+    fn dmt_relu6(x: &Tensor) -> out: Tensor { x.relu6() }
+
+    /// relu6(x + 3) / 6.
+    fn dmt_hardsigmoid(x: &Tensor) -> out: Tensor { x.hardsigmoid() }
+
+    /// x * hardsigmoid(x).
+    fn dmt_hardswish(x: &Tensor) -> out: Tensor { x.hardswish() }
+
+    /// x where it is positive, and alpha * (exp(x) - 1) elsewhere.
+    fn dmt_elu(x: &Tensor, alpha: f64) -> out: Tensor { x.elu(alpha) }
+
+    /// x where it is positive, and x times a slope elsewhere. `weight` holds one slope, or one for each
+    /// channel of [batch, channels, ...].
+    fn dmt_prelu(x: &Tensor, weight: &Tensor) -> out: Tensor { x.prelu(weight) }
+
+    /// The first half of an axis times the sigmoid of the second.
+    fn dmt_glu(x: &Tensor, axis: isize) -> out: Tensor { x.glu(axis) }
+
     /// Whether x is NaN, as bools.
     fn dmt_isnan(x: &Tensor) -> out: Tensor { x.isnan() }
 

@@ -1,4 +1,4 @@
-//! Products, the operations of layers, and losses.
+//! Products, and the operations of layers.
 
 use demitasse::{ConvOptions, PerAxis};
 
@@ -97,7 +97,7 @@ calls! {
         x.avg_pool2d(PerAxis([height, width]), PerAxis([row_stride, column_stride]))
     }
 
-    /// Normalises the last axes, which have `dims`. Here and in batch norm, `weight` and `bias` may
+    /// Normalises the last axes, which have `dims`. Here and in the other norms, `weight` and `bias` may
     /// be DMT_NONE.
     fn dmt_layer_norm(
         x: &Tensor,
@@ -135,21 +135,38 @@ calls! {
         x.batch_norm_eval(running_mean, running_var, weight, bias, eps)
     }
 
+    /// Normalises each of `groups` equal runs of the channels of each sample of [batch, channels, ...].
+    fn dmt_group_norm(
+        x: &Tensor,
+        groups: usize,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        eps: f64,
+    ) -> out: Tensor {
+        x.group_norm(groups, weight, bias, eps)
+    }
+
+    /// The same with a group for each channel.
+    fn dmt_instance_norm(x: &Tensor, weight: Option<&Tensor>, bias: Option<&Tensor>, eps: f64) -> out: Tensor {
+        x.instance_norm(weight, bias, eps)
+    }
+
+    /// Divides by the root of the mean square over the last axes, which have `dims`.
+    fn dmt_rms_norm(x: &Tensor, dims[rank]: &[usize], weight: Option<&Tensor>, eps: f64) -> out: Tensor {
+        x.rms_norm(dims, weight, eps)
+    }
+
+    /// Divides each vector along an axis by its p-norm, or by `eps` if that is greater.
+    fn dmt_normalize(x: &Tensor, p: f64, axis: isize, eps: f64) -> out: Tensor { x.normalize(p, axis, eps) }
+
+    /// The cosine of the angle between the vectors along an axis. A length below `eps` counts as `eps`.
+    fn dmt_cosine_similarity(a: &Tensor, b: &Tensor, axis: isize, eps: f64) -> out: Tensor {
+        a.cosine_similarity(b, axis, eps)
+    }
+
     /// Zeroes each element with probability `p`, and divides the others by 1 - p.
     fn dmt_dropout(x: &Tensor, p: f64, rng: &mut u64) -> out: Tensor {
         drawing(rng, |rng| x.dropout(p, rng))
     }
 
-    /// The mean cross-entropy of logits [batch, classes] against integer labels [batch].
-    fn dmt_cross_entropy(logits: &Tensor, labels: &Tensor) -> out: Tensor {
-        logits.cross_entropy(labels)
-    }
-
-    /// The mean squared difference.
-    fn dmt_mse_loss(x: &Tensor, target: &Tensor) -> out: Tensor { x.mse_loss(target) }
-
-    /// The mean binary cross-entropy of sigmoid(logits) against probabilities.
-    fn dmt_bce_with_logits(logits: &Tensor, targets: &Tensor) -> out: Tensor {
-        logits.bce_with_logits(targets)
-    }
 }

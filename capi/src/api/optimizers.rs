@@ -56,6 +56,12 @@ calls! {
     /// range fails here.
     fn dmt_step(optimizer: &dyn Trainer) { optimizer.step() }
 
+    /// Sets whether a step with a NaN or an infinity in a gradient fails with DMT_NOT_FINITE, and
+    /// changes nothing. It does not unless set.
+    fn dmt_set_error_if_nonfinite(optimizer: &dyn Trainer, is_error: bool) {
+        optimizer.set_error_if_nonfinite(is_error)
+    }
+
     /// Clears the parameters' gradients, which frees their memory.
     fn dmt_zero_grad(optimizer: &dyn Trainer) {
         optimizer.parameters().zero_grad();

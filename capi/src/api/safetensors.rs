@@ -4,14 +4,15 @@ use core::ffi::c_char;
 use core::mem::MaybeUninit;
 
 use demitasse::formats::safetensors::{self, Safetensors};
-use demitasse::formats::{self, Sink};
+use demitasse::formats::{self, Array, Sink};
 use demitasse::nn::{Module, Name, Visitor, VisitorMut};
-use demitasse::{Result, error};
+use demitasse::{Result, TensorList, error};
 
 use crate::Tensor;
-use crate::boundary::arguments::{Argument, Given, Plain};
+use crate::boundary::arguments::{Argument, Given, Places, Plain};
+use crate::boundary::results::Returned;
 use crate::boundary::text::Text;
-use crate::boundary::types::Handle;
+use crate::boundary::types::{Handle, TensorHandle};
 use crate::state::State;
 
 types! {
@@ -24,6 +25,20 @@ types! {
 }
 
 impl Plain for Named {}
+
+/// An item of a list of names.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct NamePointer(*const c_char);
+
+impl Plain for NamePointer {}
+
+#[cfg(test)]
+impl crate::header::CType for NamePointer {
+    fn declare(name: &str) -> std::string::String {
+        std::format!("char *const {name}")
+    }
+}
 
 calls! {
     state;
@@ -38,10 +53,11 @@ calls! {
         reporting(state, || safetensors::write(Buffer(buffer), &items))
     }
 
-    /// Overwrites every item from the file or, on failure, none. Dims and dtypes must match. The file
-    /// may have other tensors too.
+    /// Overwrites every item from the file or, on failure, none. Dims must match, and so must dtypes,
+    /// unless the item's is wider and holds every value, which on bare metal needs some dtype's
+    /// feature. The file may have other tensors too.
     fn dmt_safetensors_load(items[count]: Items<'_>, file[bytes]: &[u8]) {
-        reporting(state, || Safetensors::new(file)?.load(&items))
+        reporting(state, || Safetensors::new(file)?.following_ties(false).load(&items))
     }
 
     /// A copy of one tensor of a file.
@@ -53,6 +69,19 @@ calls! {
     /// copied instead, and has no loan to end.
     fn dmt_safetensors_borrow(file[bytes]: &'static [u8], name: &str) -> out: Tensor {
         reporting(state, || Safetensors::new(file)?.get(name)?.borrow(state.tensors))
+    }
+
+    /// As dmt_safetensors_get, for all the names or, on failure, none. Every call checks the file's
+    /// header, so this is the quicker way to get several tensors.
+    fn dmt_safetensors_get_many(file[bytes]: &[u8], names[count]: &[NamePointer], out[capacity]: &Places<TensorHandle>) {
+        // SAFETY: the caller vouches for the names.
+        unsafe { get_many(state, file, names, out, &|array| array.to_tensor(state.tensors)) }
+    }
+
+    /// As dmt_safetensors_get_many, but each tensor is as dmt_safetensors_borrow gives it.
+    fn dmt_safetensors_borrow_many(file[bytes]: &'static [u8], names[count]: &[NamePointer], out[capacity]: &Places<TensorHandle>) {
+        // SAFETY: the caller vouches for the names.
+        unsafe { get_many(state, file, names, out, &|array| array.borrow(state.tensors)) }
     }
 
     /// How many tensors a file has.
@@ -70,8 +99,47 @@ calls! {
     }
 }
 
+/// # Safety
+///
+/// Each name is null, or a string that is valid during the call.
+unsafe fn get_many<'a>(
+    state: &'static State,
+    file: &'a [u8],
+    names: &[NamePointer],
+    out: &Places<TensorHandle>,
+    make: &dyn Fn(Array<'a>) -> formats::Result<Tensor>,
+) -> Result {
+    if out.len() < names.len() {
+        return Err(error!(
+            Argument,
+            "out holds {} of {} tensors",
+            out.len(),
+            names.len()
+        ));
+    }
+    let count = names.len();
+    state.reserve_handles(count)?;
+    let given = Given {
+        state,
+        name: "a name",
+    };
+    // SAFETY: the caller's promise.
+    let names = (names.iter()).map(|name| unsafe { <&str>::read(given, name.0, ()) });
+    names.clone().try_for_each(|name| name.map(drop))?;
+
+    let mut made = TensorList::new(state.tensors)?;
+    reporting(state, || {
+        Safetensors::new(file)?.get_each(names.flatten(), |array| Ok(made.push(&make(array)?)?))
+    })?;
+    // The list gives the last tensor first.
+    for (place, tensor) in out.iter().take(count).rev().zip(made.iter()) {
+        place.set(MaybeUninit::new(tensor.into_raw(state)));
+    }
+    Ok(())
+}
+
 /// Runs `f`, and keeps the tensor's name and the place for the message if it fails.
-fn reporting<T>(state: &State, f: impl FnOnce() -> formats::Result<T>) -> Result<T> {
+pub(super) fn reporting<T>(state: &State, f: impl FnOnce() -> formats::Result<T>) -> Result<T> {
     f().map_err(|error| state.failures.with_details(error))
 }
 

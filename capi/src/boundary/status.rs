@@ -77,8 +77,12 @@ constants! {
     DMT_FORMAT = 30,
     /// A file ends too early.
     DMT_TRUNCATED = 31,
-    /// A file has no tensor of that name.
+    /// A file has no tensor of that name, or flash no state of this model.
     DMT_NOT_FOUND = 32,
+    /// A gradient is NaN or infinite.
+    DMT_NOT_FINITE = 33,
+    /// Flash could not be read, written or erased.
+    DMT_IO = 34,
 }
 
 impl Status {
@@ -109,6 +113,8 @@ impl Status {
             ErrorKind::Format => DMT_FORMAT,
             ErrorKind::Truncated => DMT_TRUNCATED,
             ErrorKind::NotFound => DMT_NOT_FOUND,
+            ErrorKind::NotFinite => DMT_NOT_FINITE,
+            ErrorKind::Io if cfg!(feature = "store") => DMT_IO,
             _ => DMT_INTERNAL,
         }
     }

@@ -7,10 +7,10 @@ use core::slice;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use demitasse::alloc::Meter;
-use demitasse::{Arena, Context, Device, Portable};
+use demitasse::{Arena, Context, Device, Portable, Storage};
 
 use super::handles::{Handles, MOST_HANDLES};
-use super::{Source, State, seal_for};
+use super::{Delegate, Source, State, seal_for};
 use crate::api::context::{Config, DMT_DEVICE_CPU, DMT_DEVICE_PORTABLE};
 use crate::boundary::status::{self, DMT_ARGUMENT, DMT_NULL_POINTER, DMT_TABLES_FULL, Status};
 
@@ -19,8 +19,19 @@ pub type Refusal = (Status, &'static CStr);
 
 type Bytes = &'static mut [MaybeUninit<u8>];
 
+/// Some of the caller's memory: its address and its length.
+pub type Buffer = (*mut c_void, usize);
+
+/// Where tensors keep their data, if that is not the context's [`Source`].
+pub struct TensorMemory {
+    pub storage: &'static dyn Storage,
+    /// Stands in for the config's device.
+    pub device: Option<&'static dyn Device>,
+    pub least_table_bytes: usize,
+}
+
 /// What is left of the buffer.
-struct Rest(Bytes);
+pub struct Rest(Bytes);
 
 impl Rest {
     fn take_many<T>(&mut self, len: usize) -> Result<&'static mut [MaybeUninit<T>], Refusal> {
@@ -39,16 +50,31 @@ impl Rest {
         // SAFETY: the list has one element.
         Ok(unsafe { &mut *self.take_many(1)?.as_mut_ptr() })
     }
+
+    /// Keeps a value that needs no dropping.
+    pub fn put<T>(&mut self, value: T) -> Result<&'static T, Refusal> {
+        Ok(self.take()?.write(value))
+    }
 }
 
 impl State {
     /// # Safety
     ///
     /// The buffer and what `config` names are valid and left alone until the context is destroyed.
-    pub unsafe fn build(
-        buffer: *mut c_void,
-        bytes: usize,
+    pub unsafe fn build(buffer: Buffer, config: &Config) -> Result<*mut Self, Refusal> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::build_with(buffer, config, |_, source| Ok((source, None))) }
+    }
+
+    /// As [`build`](Self::build). `prepare` may replace the config's source, and keep things in the buffer.
+    ///
+    /// # Safety
+    ///
+    /// As for `build`.
+    pub(super) unsafe fn build_with(
+        buffer: Buffer,
         config: &Config,
+        prepare: impl FnOnce(&mut Rest, Source) -> Result<(Source, Option<TensorMemory>), Refusal>,
     ) -> Result<*mut Self, Refusal> {
         if config.reserved.iter().any(|&word| word != 0) {
             let reason =
@@ -60,16 +86,28 @@ impl State {
         }
         // SAFETY: the caller's promise.
         let (source, mut rest) = unsafe {
-            let source = source(config, buffer.addr(), bytes)?;
-            (source, Rest(borrow(buffer, bytes)?))
+            let source = source(config, buffer)?;
+            (source, Rest(borrow(buffer)?))
         };
         let (state, tensors) = (rest.take::<Self>()?, rest.take()?);
-        let storage = &*rest.take()?.write(Meter::new(source));
+        let (source, apart) = prepare(&mut rest, source)?;
+        let storage = rest.put(Meter::new(source))?;
         #[cfg(not(target_os = "none"))]
         let (cpu_place, mut cpu) = (rest.take()?, None);
         let slots = rest.take_many(config.handles)?;
         // The tables start at a multiple of 8.
         rest.take::<[u64; 0]>()?;
+        let memory = apart.unwrap_or(TensorMemory {
+            storage,
+            device: None,
+            least_table_bytes: 0,
+        });
+        if rest.0.len() < memory.least_table_bytes {
+            return Err((
+                DMT_TABLES_FULL,
+                c"the buffer has no room for the plan's table_bytes: enlarge it",
+            ));
+        }
 
         let device: &dyn Device = match config.device {
             DMT_DEVICE_PORTABLE => &Portable,
@@ -86,8 +124,8 @@ impl State {
             }
             _ => return Err((DMT_ARGUMENT, c"device is no DMT_DEVICE_ constant")),
         };
-        let fixed_bytes = bytes - rest.0.len();
-        let made = Context::new(rest.0, device, storage);
+        let fixed_bytes = buffer.1 - rest.0.len();
+        let made = Context::new(rest.0, memory.device.unwrap_or(device), memory.storage);
         let made = made.map_err(|_| (status::DMT_DEVICE, c"the device cannot read the memory"))?;
         let tensors = &*tensors.write(made);
         let seal = AtomicUsize::new(seal_for(state.as_ptr()));
@@ -109,38 +147,50 @@ impl State {
     }
 }
 
-/// # Safety
-///
-/// The bytes are valid, and ours from now on.
-unsafe fn borrow(start: *mut c_void, bytes: usize) -> Result<Bytes, Refusal> {
+pub(super) fn check_buffer((start, bytes): Buffer) -> Result<(), Refusal> {
     if start.is_null() {
         return Err((DMT_NULL_POINTER, c"a buffer is null"));
     }
     if bytes > isize::MAX as usize || start.addr().checked_add(bytes).is_none() {
         return Err((DMT_ARGUMENT, c"a buffer is longer than the address space"));
     }
+    Ok(())
+}
+
+/// # Safety
+///
+/// The bytes are valid, and ours from now on.
+pub(super) unsafe fn borrow(buffer @ (start, bytes): Buffer) -> Result<Bytes, Refusal> {
+    check_buffer(buffer)?;
     // SAFETY: the caller's promise.
     Ok(unsafe { slice::from_raw_parts_mut(start.cast(), bytes) })
+}
+
+pub(super) fn overlap((a, a_bytes): Buffer, (b, b_bytes): Buffer) -> bool {
+    !a.is_null()
+        && !b.is_null()
+        && a.addr() < b.addr().saturating_add(b_bytes)
+        && b.addr() < a.addr().saturating_add(a_bytes)
 }
 
 /// # Safety
 ///
 /// As for [`State::build`].
-unsafe fn source(config: &Config, buffer: usize, bytes: usize) -> Result<Source, Refusal> {
-    let (memory, len) = (config.memory.addr(), config.memory_bytes);
+unsafe fn source(config: &Config, buffer: Buffer) -> Result<Source, Refusal> {
+    let memory = (config.memory, config.memory_bytes);
     match (config.memory.is_null(), config.allocate, config.release) {
-        (true, Some(allocate), Some(release)) => Ok(Source::Callbacks {
+        (true, Some(allocate), Some(release)) => Ok(Source::Delegate(Delegate::Callbacks {
             allocate,
             release,
             user: config.user,
-        }),
+        })),
         (true, ..) => Err((DMT_NULL_POINTER, c"give memory, or allocate and release")),
         (false, None, None) => {
-            if memory < buffer.saturating_add(bytes) && buffer < memory.saturating_add(len) {
+            if overlap(memory, buffer) {
                 return Err((DMT_ARGUMENT, c"the buffer and the memory overlap"));
             }
             // SAFETY: the caller's promise.
-            let memory = unsafe { borrow(config.memory, len)? };
+            let memory = unsafe { borrow(memory)? };
             Ok(Source::Arena(Arena::from_uninit(memory)))
         }
         (false, ..) => Err((DMT_ARGUMENT, c"give memory or callbacks, not both")),

@@ -5,6 +5,7 @@ mod exports;
 mod handles;
 #[forbid(unsafe_code)]
 mod lookup;
+pub mod planning;
 mod source;
 mod stored;
 #[cfg(feature = "autograd")]
@@ -20,8 +21,10 @@ use crate::boundary::status::{DMT_BAD_CONTEXT, DMT_BUSY, DMT_NULL_POINTER, Failu
 use exports::Exports;
 use handles::Handles;
 
+pub use build::Refusal;
 pub use handles::Object;
-pub use source::{Allocate, Release, Source};
+pub use planning::Role;
+pub use source::{Allocate, Delegate, Release, Source};
 pub use stored::{Stored, TensorList};
 #[cfg(feature = "autograd")]
 pub use trainer::{Trainer, new_trainer};
@@ -154,7 +157,7 @@ mod tests {
             ..unsafe { core::mem::zeroed() }
         };
         // SAFETY: both buffers are leaked.
-        unsafe { State::build(buffer.as_mut_ptr().cast(), buffer.len(), &config) }.unwrap()
+        unsafe { State::build((buffer.as_mut_ptr().cast(), buffer.len()), &config) }.unwrap()
     }
 
     #[test]

@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 
 use demitasse::nn::Module;
 use demitasse::nn::optim::{Adam, AdamW, Optimizer, Sgd};
-use demitasse::{Result, error};
+use demitasse::{Error, Result, error};
 
 use super::{State, Stored, TensorList};
 use crate::Tensor;
@@ -19,7 +19,8 @@ pub trait Trainer: Any {
 }
 
 struct Training<O> {
-    optimizer: RefCell<O>,
+    /// `None` only while a setting is being changed.
+    optimizer: RefCell<Option<O>>,
     parameters: TensorList,
     /// The state that `with_state` is showing. A file's writer walks it again from within a walk.
     shown: Shown,
@@ -37,11 +38,21 @@ impl Drop for Showing<'_> {
 
 impl<O> Training<O> {
     fn with(&self, f: impl FnOnce(&mut O) -> Result) -> Result {
-        match self.optimizer.try_borrow_mut() {
-            Ok(mut optimizer) => f(&mut optimizer),
-            Err(_) => Err(error!(Borrowed, "the optimiser is in use")),
+        match self.optimizer.try_borrow_mut().as_deref_mut() {
+            Ok(Some(optimizer)) => f(optimizer),
+            _ => Err(in_use()),
         }
     }
+
+    fn change(&self, setting: impl FnOnce(O) -> O) -> Result {
+        let mut optimizer = self.optimizer.try_borrow_mut().map_err(|_| in_use())?;
+        *optimizer = optimizer.take().map(setting);
+        Ok(())
+    }
+}
+
+fn in_use() -> Error {
+    error!(Borrowed, "the optimiser is in use")
 }
 
 impl<O: Optimizer<'static> + 'static> Trainer for Training<O> {
@@ -98,6 +109,20 @@ impl dyn Trainer {
             Err(error!(Unsupported, "this optimiser cannot be saved"))
         }
     }
+
+    /// No method of the trait either, so that only firmware which calls it links the check.
+    pub fn set_error_if_nonfinite(&self, is_error: bool) -> Result {
+        let any: &dyn Any = self;
+        if let Some(sgd) = any.downcast_ref::<Training<Sgd<'static>>>() {
+            sgd.change(|it| it.error_if_nonfinite(is_error))
+        } else if let Some(adam) = any.downcast_ref::<Training<Adam<'static>>>() {
+            adam.change(|it| it.error_if_nonfinite(is_error))
+        } else if let Some(adam) = any.downcast_ref::<Training<AdamW<'static>>>() {
+            adam.change(|it| it.error_if_nonfinite(is_error))
+        } else {
+            Err(error!(Unsupported, "this optimiser has no such setting"))
+        }
+    }
 }
 
 pub fn new_trainer(
@@ -106,7 +131,7 @@ pub fn new_trainer(
     parameters: TensorList,
 ) -> Result<Stored<dyn Trainer>> {
     let training = Training {
-        optimizer: RefCell::new(optimizer),
+        optimizer: RefCell::new(Some(optimizer)),
         parameters,
         shown: Cell::new(None),
     };

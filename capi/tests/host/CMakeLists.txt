@@ -6,7 +6,8 @@ add_subdirectory(../.. demitasse)
 add_compile_options(-g -Wall -Wextra -Wpedantic -Werror)
 set(CMAKE_C_STANDARD 11)
 
-add_executable(host main.c ../network.c training.c misuse.c operations.c gradients.c outside.c files.c)
+add_executable(host main.c ../network.c training.c misuse.c operations.c gradients.c outside.c files.c plans.c windows.c
+    audio.c store.c ../flash.c)
 target_link_libraries(host demitasse::shared m pthread)
 
 add_executable(from_cpp from_cpp.cpp)

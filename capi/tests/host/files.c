@@ -32,8 +32,33 @@ static void every_optimizer_names_its_state(void) {
     HOLDS(NEW(safetensors_get, file, bytes, "adamw.0.exp_avg_sq"), 0, 0);
 }
 
+static void many_tensors_come_all_or_none(void) {
+    dmt_named items[] = {{"a", F32(DIMS(2), VALUES(1, 2))}, {"b", F32(DIMS(1), VALUES(3))}};
+    uint64_t file[32];
+    size_t bytes, before, after;
+    OK(dmt_safetensors_save(ctx, items, 2, file, sizeof file, &bytes));
+
+    const char *names[] = {"b", "a", "c"}, *null[] = {"a", NULL};
+    dmt_tensor out[3];
+    OK(dmt_live_handles(ctx, NULL, 0, &before));
+    FAILS(DMT_NOT_FOUND, "\"c\"", dmt_safetensors_get_many(ctx, file, bytes, names, 3, out, 3));
+    FAILS(DMT_ARGUMENT, "out holds 1 of 2", dmt_safetensors_get_many(ctx, file, bytes, names, 2, out, 1));
+    FAILS(DMT_NULL_POINTER, "a name is null", dmt_safetensors_borrow_many(ctx, file, bytes, null, 2, out, 3));
+    OK(dmt_live_handles(ctx, NULL, 0, &after));
+    CHECK(after == before);
+
+    OK(dmt_safetensors_get_many(ctx, file, bytes, names, 2, out, 3));
+    HOLDS(out[0], 3);
+    HOLDS(out[1], 1, 2);
+    OK(dmt_safetensors_borrow_many(ctx, file, bytes, names, 2, out, 3));
+    HOLDS(out[1], 1, 2);
+    OK(dmt_end_loan(ctx, out[0]));
+    OK(dmt_end_loan(ctx, out[1]));
+}
+
 void test_files(void) {
     every_optimizer_names_its_state();
+    many_tensors_come_all_or_none();
 
     dmt_named saved[2], loaded[2];
     make_model(saved, 1);

@@ -91,7 +91,9 @@ void start(size_t bytes, dmt_config config) {
 }
 
 int main(void) {
-    void (*const tests[])(void) = {test_training, test_misuse, test_operations, test_gradients, test_outside, test_files};
+    void (*const tests[])(void) = {
+        test_training, test_misuse, test_operations, test_gradients, test_outside, test_files, test_plans, test_windows,
+        test_audio, test_store};
     for (size_t i = 0; i < sizeof tests / sizeof *tests; i++) {
         start(1 << 18, heap_config(512));
         tests[i]();

@@ -35,6 +35,11 @@ static void unary(void) {
     UNARY(gelu, v * (1 + erf(v / sqrt(2))) / 2);
     UNARY(silu, v / (1 + exp(-v)));
     UNARY(softplus, log1p(exp(v)));
+    UNARY(gelu_tanh, v * (1 + tanh(sqrt(2 / acos(-1)) * (v + 0.044715 * v * v * v))) / 2);
+    numbers = (double[]){-4, 1.5, 7};
+    UNARY(relu6, fmin(fmax(v, 0), 6));
+    UNARY(hardsigmoid, fmin(fmax(v + 3, 0), 6) / 6);
+    UNARY(hardswish, v * fmin(fmax(v + 3, 0), 6) / 6);
     numbers = (double[]){0.25, 1, 9};
     UNARY(sqrt, sqrt(v));
     UNARY(rsqrt, 1 / sqrt(v));
@@ -48,6 +53,9 @@ static void unary(void) {
 
     dmt_tensor x = F32(DIMS(2), VALUES(-2, 3));
     HOLDS(NEW(leaky_relu, x, 0.25), -0.5, 3);
+    HOLDS(NEW(elu, x, 0.5), expm1(-2) / 2, 3);
+    HOLDS(NEW(prelu, x, F32(DIMS(1), VALUES(0.125))), -0.25, 3);
+    HOLDS(NEW(glu, x, -1), -2 / (1 + exp(-3)));
     HOLDS(NEW(affine, x, 10, 1), -19, 31);
     HOLDS(NEW(powf, x, 3), -8, 27);
     HOLDS(NEW(clamp, x, -1, 2), -1, 2);
@@ -193,10 +201,41 @@ static void layers(void) {
     HOLDS(NEW(avg_pool2d, image, 2, 1, 1, 3), 2, 5);
 }
 
+static void norms(void) {
+    dmt_tensor x = F32(DIMS(1, 2, 2), VALUES(3, 4, -4, -3)), scale = F32(DIMS(2), VALUES(1, 2));
+    double root = sqrt(12.5 + 3.5);
+    HOLDS(NEW(group_norm, x, 1, scale, DMT_NONE, 3.5), 3 / root, 4 / root, -8 / root, -6 / root);
+    HOLDS(NEW(instance_norm, x, DMT_NONE, scale, 0), 0, 2, 1, 3);
+    HOLDS(NEW(rms_norm, x, DIMS(2), scale, 3.5), 3 / root, 8 / root, -4 / root, -6 / root);
+    HOLDS(NEW(normalize, x, 1, -1, 1e-12), 3 / 7.0, 4 / 7.0, -4 / 7.0, -3 / 7.0);
+    HOLDS(NEW(cosine_similarity, x, scale, 2, 1e-8), 11 / sqrt(125), -10 / sqrt(125));
+}
+
+static void losses(void) {
+    dmt_tensor x = F32(DIMS(2, 2), VALUES(1, 3, 2, -2)), weight = F32(DIMS(2), VALUES(1, 2));
+    dmt_tensor labels = I32(DIMS(2), VALUES(1, 7)), zeros = NEW(zeros, DMT_F32, DIMS(2, 2)), out;
+    double first = log1p(exp(2)), second = log1p(exp(-2));
+    HOLDS(NEW(cross_entropy_with, x, labels, weight, 7, 0.5, DMT_REDUCE_NONE), 0.25 * first + 1.5 * second, 0);
+    HOLDS(NEW(nll_loss, x, labels, weight, 7, DMT_REDUCE_SUM), -6);
+    HOLDS(NEW(kl_div, x, zeros, true, DMT_REDUCE_BATCH_MEAN), -2);
+    HOLDS(NEW(mse_loss_with, x, zeros, DMT_REDUCE_SUM), 18);
+    HOLDS(NEW(l1_loss, x, zeros, DMT_REDUCE_MEAN), 2);
+    HOLDS(NEW(smooth_l1_loss, x, zeros, 2, DMT_REDUCE_NONE), 0.25, 2, 1, 1);
+    dmt_tensor targets = F32(DIMS(2, 2), VALUES(0, 0, 1, 1));
+    HOLDS(NEW(bce_with_logits_with, zeros, targets, DMT_NONE, weight, DMT_REDUCE_SUM), 5 * log(2));
+    HOLDS(NEW(bce_with_logits_with, zeros, targets, weight, DMT_NONE, DMT_REDUCE_SUM), 6 * log(2));
+    dmt_tensor even = NEW(log_softmax, NEW(zeros, DMT_F32, DIMS(2, 2, 2)), 2), said = I32(DIMS(3), VALUES(0, 0, 0));
+    dmt_tensor frames = I32(DIMS(2), VALUES(2, 2)), counts = I32(DIMS(2), VALUES(1, 2));
+    HOLDS(NEW(ctc_loss, even, said, frames, counts, 1, true, DMT_REDUCE_NONE), -log(0.75), 0);
+    FAILS(DMT_ARGUMENT, "4 is no dmt_reduction", dmt_l1_loss(ctx, x, zeros, 4, &out));
+}
+
 void test_operations(void) {
     unary();
     binary();
     views_and_values();
     along_axes();
     layers();
+    norms();
+    losses();
 }

@@ -48,6 +48,6 @@ dmt_config heap_config(size_t handles);
 void start(size_t bytes, dmt_config config);
 
 void test_training(void), test_misuse(void), test_operations(void), test_gradients(void), test_outside(void),
-    test_files(void);
+    test_files(void), test_plans(void), test_windows(void), test_audio(void), test_store(void);
 
 #endif

@@ -1,5 +1,6 @@
 /* Training, from both kinds of memory, on both devices, and when memory runs out. */
 
+#include <math.h>
 #include <stdio.h>
 
 #include "../network.h"
@@ -93,7 +94,23 @@ static void a_step_can_be_tried_again_after_any_allocation_fails(void) {
     CHECK(failures > 10 && loss == expected);
 }
 
+static void a_guarded_step_refuses_gradients_that_are_not_finite(void) {
+    float expected = train(start_training(1 << 16, heap_config(16)), 2), loss;
+    dmt_optimizer adam = start_training(1 << 16, heap_config(16));
+    OK(dmt_set_error_if_nonfinite(ctx, adam, true));
+    batch data;
+    uint32_t seed = 3;
+    draw_batch(&data, &seed);
+    data.points[0][0] = -INFINITY;
+    FAILS(DMT_NOT_FINITE, "not finite", train_step(ctx, parameters, adam, &data, &loss));
+    CHECK(train(adam, 2) == expected);
+
+    OK(dmt_set_error_if_nonfinite(ctx, adam, false));
+    OK(train_step(ctx, parameters, adam, &data, &loss));
+}
+
 void test_training(void) {
+    a_guarded_step_refuses_gradients_that_are_not_finite();
     learns_on_the_cpu_device();
     the_reported_sizes_are_the_least();
     a_step_can_be_tried_again_after_any_allocation_fails();
