@@ -25,10 +25,11 @@ const SAMPLES: usize = 2 * BATCH;
 
 fn main() -> Result {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    fs::copy(
-        format!("memory/{}.x", env::var("TARGET")?),
-        out.join("memory.x"),
-    )?;
+    let memory = match env::var_os("CARGO_FEATURE_LAYERS") {
+        Some(_) => "whole-board".into(),
+        None => env::var("TARGET")?,
+    };
+    fs::copy(format!("memory/{memory}.x"), out.join("memory.x"))?;
     // No interrupt has a name of its own.
     fs::write(out.join("device.x"), "")?;
     println!("cargo::rerun-if-changed=memory");

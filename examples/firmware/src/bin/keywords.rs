@@ -25,8 +25,8 @@ use model::Tdnn;
 use semihosting::fs::{self, File};
 use semihosting::io::{Read, Seek, SeekFrom, Write};
 
-/// The top 96 KiB of flash, where `run` puts the model. A new model needs no new image.
-const PARTITION: core::ops::Range<usize> = 0x2_8000..0x4_0000;
+/// The top 88 KiB of flash, where `run` puts the model. A new model needs no new image.
+const PARTITION: core::ops::Range<usize> = 0x2_A000..0x4_0000;
 
 /// `keywords adapt` on the host prints what the arena and the tables need.
 const ARENA_BYTES: usize = 48 * 1024;
