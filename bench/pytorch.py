@@ -1,18 +1,12 @@
-"""Runs the workloads in PyTorch for the bench, which starts this script when given `--pytorch`.
+"""Runs the workloads in PyTorch for the bench, which starts this script for `--pytorch`."""
 
-A request is a line of JSON and a reply is a line of numbers. Raw floats follow either.
-"""
-
-import json
-import math
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 
 import torch
 import torch.nn.functional as F
+from peer import Array, Trial, serve
 from torch import Tensor
 
 DEVICE = sys.argv[2]
@@ -81,6 +75,24 @@ def adam(p: Tensor, g: Tensor) -> Run:
     return lambda: optimizer.step() or p
 
 
+def ctc(a: Tensor, i: Tensor) -> Run:
+    labels, (frames, batch, _) = whole(i, 32) + 1, a.shape
+    lengths = torch.full([batch], frames), torch.full([batch], i.shape[1])
+    return gradient(lambda a: F.ctc_loss(a.log_softmax(2), labels, *lengths), None, a)
+
+
+def gru(x: Tensor, w: Tensor, u: Tensor, b: Tensor) -> Tensor:
+    h = x.new_zeros(1, x.shape[1], u.shape[1])
+    return torch.gru(x, h, [w, u, b, b], True, 1, 0.0, w.requires_grad, False, False)[0]
+
+
+def lstm(x: Tensor, w: Tensor, u: Tensor, b: Tensor) -> Tensor:
+    h = x.new_zeros(1, x.shape[1], u.shape[1])
+    return torch.lstm(x, [h, h], [w, u, b, b], True, 1, 0.0, w.requires_grad, False, False)[0]
+
+
+bilinear = partial(F.interpolate, scale_factor=2, mode="bilinear")
+
 # The twins of those in src/operations.rs. Each takes the inputs, and gives what is timed.
 OTHERS: dict[str, Callable[..., Run]] = {
     "add_row": lambda a, b: partial(a.add, b),
@@ -111,6 +123,8 @@ OTHERS: dict[str, Callable[..., Run]] = {
     "cumsum_rows": lambda a: partial(a.cumsum, 1),
     "cumsum_columns": lambda a: partial(a.cumsum, 0),
     "softmax_short_rows": lambda a: partial(a.softmax, 1),
+    "sum_rows_of_4": lambda a: partial(a.sum, 1),
+    "softmax_rows_of_10": lambda a: partial(a.softmax, 1),
     "softmax_columns": lambda a: partial(a.softmax, 0),
     "embedding": lambda w, i: partial(F.embedding, whole(i, 8192), w),
     "embedding_backward": lambda w, i, g: gradient(partial(F.embedding, whole(i, 8192)), g, w),
@@ -146,6 +160,73 @@ OTHERS: dict[str, Callable[..., Run]] = {
     "add_bf16": lambda a, b: partial(a.bfloat16().add, b.bfloat16()),
     "softmax_bf16": lambda a: partial(a.bfloat16().softmax, 1),
     "matmul_bf16": lambda a, b: partial(a.bfloat16().matmul, b.bfloat16()),
+    "linear_1_row": lambda x, w: partial(F.linear, x, w),
+    "linear_2_rows": lambda x, w: partial(F.linear, x, w),
+    "linear_16_rows": lambda x, w: partial(F.linear, x, w),
+    "linear_2_rows_transposed": lambda x, w: partial(x.matmul, w),
+    "linear_1_row_bf16": lambda x, w: partial(F.linear, x.bfloat16(), w.bfloat16()),
+    "linear_bf16": lambda x, w: partial(F.linear, x.bfloat16(), w.bfloat16()),
+    "linear_f16": lambda x, w: partial(F.linear, x.half(), w.half()),
+    "attention_long": lambda q, k, v: partial(F.scaled_dot_product_attention, q, k, v),
+    "attention_long_causal": lambda q, k, v: partial(
+        F.scaled_dot_product_attention, q, k, v, is_causal=True
+    ),
+    "cast_to_i8": lambda a: (a * 64).char,
+    "clamp_i32": lambda a: partial(whole(a, 256).int().clamp, 10, 200),
+    "remainder": lambda a: partial((a * 8).remainder, 0.75),
+    "atan2": lambda a, b: partial(a.atan2, b),
+    "logaddexp": lambda a, b: partial(a.logaddexp, b),
+    "gelu_tanh": lambda a: partial(F.gelu, a, approximate="tanh"),
+    "gelu_tanh_backward": lambda a, g: gradient(partial(F.gelu, approximate="tanh"), g, a),
+    "hardswish": lambda a: partial(F.hardswish, a * 4),
+    "hardswish_backward": lambda a, g: gradient(F.hardswish, g, a * 4),
+    "hardsigmoid_backward": lambda a, g: gradient(F.hardsigmoid, g, a * 4),
+    "relu6_backward": lambda a, g: gradient(F.relu6, g, a * 8),
+    "elu_backward": lambda a, g: gradient(F.elu, g, a),
+    "prelu_backward": lambda x, w, g: gradient(F.prelu, g, x, w),
+    "glu_backward": lambda a, g: gradient(F.glu, g, a),
+    "rms_norm": lambda x, w: partial(F.rms_norm, x, w.shape, w, 1e-5),
+    "rms_norm_backward": lambda x, w, g: gradient(
+        lambda x, w: F.rms_norm(x, w.shape, w, 1e-5), g, x, w
+    ),
+    "group_norm": lambda x, w, b: partial(F.group_norm, x, 8, w, b),
+    "group_norm_backward": lambda x, w, b, g: gradient(
+        lambda x, w, b: F.group_norm(x, 8, w, b), g, x, w, b
+    ),
+    "normalize": lambda x: partial(F.normalize, x),
+    "cosine_backward": lambda a, b, g: gradient(F.cosine_similarity, g, a, b),
+    "smoothed_labels_backward": lambda a, i: gradient(
+        partial(F.cross_entropy, target=whole(i, 4096), label_smoothing=0.1), None, a
+    ),
+    "smooth_l1_backward": lambda a, b: gradient(partial(F.smooth_l1_loss, target=b), None, a),
+    "kl_div_backward": lambda a, b: gradient(
+        partial(F.kl_div, target=b.abs(), reduction="batchmean"), None, a
+    ),
+    "weighted_bce_backward": lambda a, b, w: gradient(
+        partial(F.binary_cross_entropy_with_logits, target=b.abs(), pos_weight=w.abs()), None, a
+    ),
+    "ctc_backward": ctc,
+    "pad_constant": lambda x: partial(F.pad, x, [1] * 4, value=0.5),
+    "pad_reflect_backward": lambda x, g: gradient(lambda x: F.pad(x, [1] * 4, "reflect"), g, x),
+    "resize_nearest": lambda x: partial(F.interpolate, x, scale_factor=2),
+    "resize_bilinear": lambda x: partial(bilinear, x),
+    "resize_bilinear_backward": lambda x, g: gradient(bilinear, g, x),
+    "conv_transpose_backward": lambda x, w, g: gradient(
+        partial(F.conv_transpose2d, stride=2, padding=1), g, x, w
+    ),
+    "padded_max_pool_backward": lambda x, g: gradient(lambda x: F.max_pool2d(x, 3, 2, 1), g, x),
+    "padded_avg_pool_backward": lambda x, g: gradient(lambda x: F.avg_pool2d(x, 3, 1, 1), g, x),
+    "adaptive_pool": lambda x: partial(F.adaptive_avg_pool2d, x, 7),
+    "sort": lambda a: lambda: a.sort(dim=1, stable=True)[0],
+    "topk": lambda a: lambda: a.topk(40)[0],
+    "scatter": lambda a, i, b: partial(a.scatter, 1, whole(i, 1024), b),
+    "one_hot": lambda i: partial(F.one_hot, whole(i, 256), 256),
+    "tril": lambda a: a.tril,
+    "roll": lambda a: partial(a.roll, 3, 1),
+    "repeat_interleave": lambda a: partial(a.repeat_interleave, 2, 1),
+    "gru_backward": lambda x, g, w, u, b: gradient(gru, g, x, w / 8, u / 8, b / 8),
+    "lstm": lambda x, w, u, b: partial(lstm, x, w / 8, u / 8, b / 8),
+    "lstm_backward": lambda x, g, w, u, b: gradient(lstm, g, x, w / 8, u / 8, b / 8),
 }
 
 
@@ -163,74 +244,24 @@ def step(work: str, x: Tensor, parameters: list[Tensor], labels: Tensor, rate: f
     return run
 
 
-def median_nanoseconds(run: Run, budget: float) -> float:
-    """Times as the Rust side does: in batches long enough for the clock, after warming up."""
+def prepare(work: str, arrays: list[Array], labels: list[int], rate: float) -> Trial:
+    inputs = [torch.from_numpy(array).to(DEVICE, copy=True) for array in arrays]
+    parameters = inputs[1:] if work in NETWORKS else []
+    if work in NETWORKS:
+        run = step(work, inputs[0], parameters, torch.tensor(labels, device=DEVICE), rate)
+    elif work.startswith("Other("):
+        run = OTHERS[work[len("Other(") : -1]](*inputs)
+    else:
+        run = operation(work, inputs[0], inputs[-1])
 
-    def batch(runs: int) -> float:
-        start = time.perf_counter()
-        for _ in range(runs):
-            run()
-        if DEVICE == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter() - start
+    def results() -> list[Array]:
+        return [tensor.detach().float().cpu().numpy() for tensor in [run(), *parameters]]
 
-    runs = 1
-    batch(1)
-    while batch(runs) < budget / 32:
-        runs *= 2
-    end = time.perf_counter() + budget
-    samples: list[float] = []
-    while len(samples) < 3 or time.perf_counter() < end:
-        samples.append(batch(runs) * 1e9 / runs)
-    return statistics.median(samples)
-
-
-def wait_until_idle() -> None:
-    """OpenMP's workers spin for a while, which must not count against the next library."""
-    for _ in range(50):
-        before = time.process_time()
-        time.sleep(0.01)
-        if time.process_time() - before < 0.001:
-            return
-
-
-def read(dims: list[int]) -> Tensor:
-    data = bytearray(sys.stdin.buffer.read(4 * math.prod(dims)))
-    return torch.frombuffer(data, dtype=torch.float32).view(dims).to(DEVICE, copy=True)
-
-
-def reply(numbers: list[float], tensors: list[Tensor]) -> None:
-    sys.stdout.buffer.write(" ".join(map(str, numbers)).encode() + b"\n")
-    for tensor in tensors:
-        sys.stdout.buffer.write(tensor.detach().float().cpu().numpy().tobytes())
-    sys.stdout.buffer.flush()
-
-
-def main() -> None:
-    torch.set_num_threads(int(sys.argv[1]))
-    # Convolutions on a GPU would otherwise round to TF32, and keep their first guess at a method.
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
-    while line := sys.stdin.buffer.readline():
-        match json.loads(line):
-            case ["prepare", work, dims, labels, rate]:
-                inputs = [read(each) for each in dims]
-                if work in NETWORKS:
-                    parameters = inputs[1:]
-                    classes = torch.tensor(labels, device=DEVICE)
-                    run = step(work, inputs[0], parameters, classes, rate)
-                elif work.startswith("Other("):
-                    parameters, run = [], OTHERS[work[len("Other(") : -1]](*inputs)
-                else:
-                    parameters, run = [], operation(work, inputs[0], inputs[-1])
-                reply([], [])
-            case ["results"]:
-                results = [run(), *parameters]
-                reply([result.numel() for result in results], results)
-            case ["time", budget]:
-                nanoseconds = median_nanoseconds(run, budget)
-                wait_until_idle()
-                reply([nanoseconds], [])
+    return Trial(run, torch.cuda.synchronize if DEVICE == "cuda" else lambda: None, results)
 
 
 if __name__ == "__main__":
-    main()
+    torch.set_num_threads(int(sys.argv[1]))
+    # Convolutions on a GPU would otherwise round to TF32, and keep their first guess at a method.
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+    serve(prepare)

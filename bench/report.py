@@ -7,12 +7,16 @@ import argparse
 import math
 import statistics
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 # Nanoseconds by thread count, workload and library.
 Times = dict[int, dict[str, dict[str, float]]]
 
 PEERS = {"pytorch": "PyTorch", "candle": "candle", "burn": "burn"}
+# A captured step is also held against a compiled one.
+CAPTURED, CAPTURED_PEERS = "demitasse-captured", {**PEERS, "jax": "JAX"}
+RUNTIMES = {"onnxruntime": "ONNX Runtime", "litert": "LiteRT"}
 COLOURS = ["#8a5a2b", "#d9a566", "#5b7f95", "#a9c2d0"]
 
 
@@ -24,12 +28,12 @@ def read(paths: list[Path]) -> Times:
     return times
 
 
-def ratio(row: dict[str, float]) -> float:
+def ratio(row: dict[str, float], ours: str = "demitasse", peers: dict[str, str] = PEERS) -> float:
     """Our time over the best peer's."""
-    peers = [row[peer] for peer in PEERS if peer in row]
-    if not peers:
-        raise SystemExit("no peer was timed: use --features peers or --pytorch")
-    return row["demitasse"] / min(peers)
+    times = [row[peer] for peer in peers if peer in row]
+    if not times:
+        raise SystemExit("no peer was timed: use --features peers, --pytorch or a runtime")
+    return row[ours] / min(times)
 
 
 def duration(nanoseconds: float | None) -> str:
@@ -40,18 +44,44 @@ def duration(nanoseconds: float | None) -> str:
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {['ns', 'µs', 'ms', 's'][unit]}"
 
 
-def table(rows: dict[str, dict[str, float]]) -> str:
+def markdown(lines: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def table(rows: dict[str, dict[str, float]], ours: str, peers: dict[str, str]) -> str:
+    libraries = {"demitasse": "demitasse", ours: ours, **peers}
     lines = [
-        ["workload", "demitasse", *PEERS.values(), "ratio", "over the limit"],
-        ["---"] + ["--:"] * 6,
+        ["workload", *libraries.values(), "ratio", "over the limit"],
+        ["---"] + ["--:"] * (len(libraries) + 2),
     ]
     for workload, row in rows.items():
-        times = [duration(row.get(library)) for library in ["demitasse", *PEERS]]
-        limit = f"{row['demitasse'] / row['limit']:.1f}×" if row.get("limit") else ""
-        lines.append([f"`{workload}`", *times, f"{ratio(row):.2f}", limit])
-    mean = statistics.geometric_mean(map(ratio, rows.values()))
-    lines.append(["geometric mean", "", "", "", "", f"**{mean:.2f}**", ""])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        times = [duration(row.get(library)) for library in libraries]
+        limit = f"{row[ours] / row['limit']:.1f}×" if row.get("limit") else ""
+        lines.append([f"`{workload}`", *times, f"{ratio(row, ours, peers):.2f}", limit])
+    mean = statistics.geometric_mean(ratio(row, ours, peers) for row in rows.values())
+    lines.append(["geometric mean", *[""] * len(libraries), f"**{mean:.2f}**", ""])
+    return markdown(lines)
+
+
+def is_model(row: dict[str, float]) -> bool:
+    """An imported model is only timed as a captured program."""
+    return "demitasse" not in row
+
+
+def model_table(times: Times) -> str:
+    lines = [["model", "threads", "demitasse", *RUNTIMES.values(), "ratio"], ["---"] + ["--:"] * 5]
+    for threads, rows in sorted(times.items()):
+        for model, row in rows.items():
+            durations = [duration(row.get(library)) for library in [CAPTURED, *RUNTIMES]]
+            lines.append(
+                [f"`{model}`", str(threads), *durations, f"{ratio(row, CAPTURED, RUNTIMES):.2f}"]
+            )
+    return markdown(lines)
+
+
+def only(times: Times, test: Callable[[dict[str, float]], bool]) -> Times:
+    kept = {n: {name: row for name, row in rows.items() if test(row)} for n, rows in times.items()}
+    return {threads: rows for threads, rows in kept.items() if rows}
 
 
 def chart(times: Times) -> str:
@@ -100,10 +130,18 @@ def main() -> None:
     parser.add_argument("--chart", type=Path)
     parser.add_argument("outputs", type=Path, nargs="+")
     arguments = parser.parse_args()
-    times = read(arguments.outputs)
+    everything = read(arguments.outputs)
+    times = only(everything, lambda row: not is_model(row))
     for threads, rows in sorted(times.items()):
-        print(f"### {threads} thread{'s' * (threads > 1)}\n\n{table(rows)}\n")
+        title = f"### {threads} thread{'s' * (threads > 1)}"
+        print(f"{title}\n\n{table(rows, 'demitasse', PEERS)}\n")
+        if steps := {workload: row for workload, row in rows.items() if CAPTURED in row}:
+            print(f"{title}, captured\n\n{table(steps, CAPTURED, CAPTURED_PEERS)}\n")
+    if models := only(everything, is_model):
+        print(f"### Imported models\n\n{model_table(models)}\n")
     if arguments.chart:
+        if not times:
+            raise SystemExit("the chart is of workloads, and only models were timed")
         arguments.chart.write_text(chart(times))
 
 

@@ -3,16 +3,19 @@
 
 mod libraries;
 mod limit;
+mod models;
 mod operations;
 mod workload;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use libraries::demitasse::{Demitasse, reference};
-use libraries::pytorch::PyTorch;
-use libraries::{Library, median};
+use libraries::python::{Peer, Python};
+use libraries::{Library, Trial, median};
+use models::{Case, Imported};
 use workload::{Problem, Work, Workload};
 
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
@@ -23,8 +26,13 @@ const USAGE: &str = "options:
   --only TEXT       only the workloads whose names contain TEXT; may be repeated
   --neighbours      odd and larger sizes, in the place of the standard ones
   --operations      further operations, in their place too, and without candle and burn
+  --models PATH     in their place too, a .onnx or .tflite file, or a folder of them; may be
+                    repeated. The inputs of NAME.onnx are NAME.input_0.npy and so on
   --cuda            on GPU 0, and with 16 times larger sizes too; needs `--features cuda`
   --pytorch PYTHON  adds PyTorch, through this interpreter
+  --jax PYTHON      adds JAX's compiled training steps, likewise
+  --onnxruntime PYTHON, --litert PYTHON
+                    add those runtimes for --models, likewise
   --limit           adds the hardware's limit, as the library `limit`
 Build with `--features peers` to add candle and burn.";
 
@@ -38,8 +46,9 @@ struct Options {
     only: Vec<String>,
     neighbours: bool,
     operations: bool,
+    models: Vec<PathBuf>,
     cuda: bool,
-    python: Option<String>,
+    pythons: Vec<(Peer, String)>,
     limit: bool,
 }
 
@@ -68,13 +77,27 @@ impl Options {
                 "--only" => options.only.push(value()?),
                 "--neighbours" => options.neighbours = true,
                 "--operations" => options.operations = true,
+                "--models" => options.models.push(value()?.into()),
                 "--cuda" => options.cuda = true,
-                "--pytorch" => options.python = Some(value()?),
+                "--pytorch" => options.pythons.push((Peer::PyTorch, value()?)),
+                "--jax" => options.pythons.push((Peer::Jax, value()?)),
+                "--onnxruntime" => options.pythons.push((Peer::OnnxRuntime, value()?)),
+                "--litert" => options.pythons.push((Peer::LiteRt, value()?)),
                 "--limit" => options.limit = true,
                 _ => return Err(format!("unknown option {option}\n{USAGE}").into()),
             }
         }
         Ok(options)
+    }
+
+    /// Keeps those of `all` that `--only` asks for.
+    fn pick<T>(&self, mut all: Vec<T>, name: impl Fn(&T) -> &str) -> Result<Vec<T>> {
+        let only = &self.only;
+        all.retain(|each| only.is_empty() || only.iter().any(|text| name(each).contains(text)));
+        match all.is_empty() {
+            true => Err(format!("no workload's name contains any of {only:?}").into()),
+            false => Ok(all),
+        }
     }
 }
 
@@ -99,15 +122,27 @@ fn run(options: &Options) -> Result<()> {
         true => Demitasse::on_gpu()?,
         false => Demitasse::new(options.threads)?,
     };
-    let mut libraries: Vec<Box<dyn Library>> = vec![Box::new(ours)];
+    if !options.models.is_empty() {
+        return run_models(&ours, options);
+    }
+    let captured = ours.captured();
+    let mut libraries: Vec<Box<dyn Library>> = vec![Box::new(ours), Box::new(captured)];
     #[cfg(feature = "peers")]
     if !options.operations {
         libraries.push(Box::new(libraries::candle::Candle));
         libraries.push(Box::new(libraries::burn::Burn));
     }
-    if let Some(python) = &options.python {
+    for (peer, python) in &options.pythons {
+        if matches!(peer, Peer::OnnxRuntime | Peer::LiteRt) {
+            return Err("--onnxruntime and --litert need --models".into());
+        }
         let device = if options.cuda { "cuda" } else { "cpu" };
-        libraries.push(Box::new(PyTorch::start(python, options.threads, device)?));
+        libraries.push(Box::new(Python::start(
+            *peer,
+            python,
+            options.threads,
+            [device],
+        )?));
     }
     let mut workloads = if options.operations {
         operations::workloads()
@@ -119,27 +154,59 @@ fn run(options: &Options) -> Result<()> {
     if options.cuda {
         workloads.extend(workload::sixteen_fold());
     }
-    workloads.retain(|each| {
-        options.only.is_empty() || options.only.iter().any(|text| each.name.contains(text))
-    });
-    if workloads.is_empty() {
-        return Err(format!("no workload's name contains any of {:?}", options.only).into());
-    }
-    workloads
+    options
+        .pick(workloads, |it| &it.name)?
         .iter()
         .try_for_each(|workload| measure(workload, &libraries, options))
+}
+
+fn run_models(ours: &Demitasse, options: &Options) -> Result<()> {
+    let mut cases = Vec::new();
+    for path in &options.models {
+        cases.extend(Case::all_at(path)?);
+    }
+    let mut failures = Vec::new();
+    for case in options.pick(cases, |it| &it.name)? {
+        if let Err(error) = measure_model(&case, ours, options) {
+            failures.push(format!("{}: {error}", case.name));
+        }
+    }
+    match failures.is_empty() {
+        true => Ok(()),
+        false => Err(failures.join("\n").into()),
+    }
+}
+
+/// A model whose outputs differ from the peer's is timed before it fails.
+fn measure_model(case: &Case, ours: &Demitasse, options: &Options) -> Result<()> {
+    let mut imported = Imported::new(ours.context(), case)?;
+    let files = [&case.model].into_iter().chain(&case.inputs);
+    let python = options.pythons.iter().find(|(peer, _)| *peer == case.peer);
+    let peer = python
+        .map(|(peer, python)| Python::start(*peer, python, options.threads, files))
+        .transpose()?;
+    let agreement = match peer.as_ref() {
+        Some(mut peer) => imported.compare(&peer.results()?),
+        None => Ok(()),
+    };
+    let mut trials: Trials = vec![(ours.captured().name(), Box::new(imported))];
+    if let Some(peer) = &peer {
+        trials.push((peer.name(), Box::new(peer)));
+    }
+    take_turns(&case.name, trials, || None, options)?;
+    agreement
 }
 
 fn measure(workload: &Workload, libraries: &[Box<dyn Library>], options: &Options) -> Result<()> {
     let problem = workload.problem();
     let expected = reference(&problem, options.cuda)?;
     let mut trials = Vec::new();
-    for library in libraries {
+    for library in libraries.iter().filter(|it| it.takes(problem.work)) {
         let mut trial = library.prepare(&problem)?;
         match compare(&problem, &trial.results()?, &expected) {
             Ok(()) => {}
-            Err(error) if trials.is_empty() => {
-                return Err(format!("{}: {error}", workload.name).into());
+            Err(error) if library.name().starts_with("demitasse") => {
+                return Err(format!("{}: {}: {error}", workload.name, library.name()).into());
             }
             // A peer draws other random numbers.
             Err(_) if workload.name.starts_with("random") => {}
@@ -150,50 +217,48 @@ fn measure(workload: &Workload, libraries: &[Box<dyn Library>], options: &Option
                 library.name()
             ),
         }
-        trials.push((library.name(), trial, Vec::new()));
+        trials.push((library.name(), trial));
     }
-    // Taking turns spreads the machine's slow spells over all of them.
-    let mut limits = Vec::new();
+    let limit = || limit::nanoseconds(&problem, options.threads, TURN);
+    take_turns(&workload.name, trials, limit, options)
+}
+
+/// Each library's name and trial.
+type Trials<'a> = Vec<(&'static str, Box<dyn Trial + 'a>)>;
+
+/// Times the trials and prints their lines. Turns spread the machine's slow spells over all of them.
+fn take_turns(
+    workload: &str,
+    mut trials: Trials<'_>,
+    limit: impl Fn() -> Option<f64>,
+    options: &Options,
+) -> Result<()> {
+    let (mut rounds, mut limits) = (vec![Vec::new(); trials.len()], Vec::new());
     for _ in 0..options.rounds {
-        for (_, trial, times) in &mut trials {
+        for ((_, trial), times) in trials.iter_mut().zip(&mut rounds) {
             times.push(trial.time(TURN)?);
         }
-        limits.extend(
-            options
-                .limit
-                .then(|| limit::nanoseconds(&problem, options.threads, TURN))
-                .flatten(),
-        );
+        limits.extend(options.limit.then(&limit).flatten());
     }
-    let rounds: Vec<_> = trials.iter().map(|(_, _, times)| &times[..]).collect();
-    let names = trials.iter().map(|(name, ..)| *name);
-    let times = names.zip(paired_medians(&rounds));
-    for (name, nanoseconds) in times.chain(
-        limits
-            .into_iter()
-            .reduce(f64::min)
-            .map(|limit| ("limit", limit)),
-    ) {
-        writeln!(
-            std::io::stdout(),
-            "{}\t{name}\t{}\t{nanoseconds:.0}",
-            workload.name,
-            options.threads
-        )?;
+    let names = trials.iter().map(|(name, _)| *name);
+    let limit = limits.into_iter().reduce(f64::min).map(|it| ("limit", it));
+    for (name, nanoseconds) in names.zip(paired_medians(&rounds)).chain(limit) {
+        let line = format!("{workload}\t{name}\t{}\t{nanoseconds:.0}", options.threads);
+        writeln!(std::io::stdout(), "{line}")?;
     }
     Ok(())
 }
 
 /// Each library's median over the rounds, at the machine's median speed. That speed jumps between two
 /// levels, and plain medians could set one library's slow rounds against another's fast ones.
-fn paired_medians(libraries: &[&[f64]]) -> Vec<f64> {
+fn paired_medians(libraries: &[Vec<f64>]) -> Vec<f64> {
     let slowness = |round: usize| {
         let logs = libraries.iter().map(|times| times[round].ln());
         (logs.sum::<f64>() / libraries.len() as f64).exp()
     };
     let rounds: Vec<_> = (0..libraries[0].len()).map(slowness).collect();
     let usual = median(&mut rounds.clone());
-    let at_usual_speed = |times: &&[f64]| {
+    let at_usual_speed = |times: &Vec<f64>| {
         let scaled = times
             .iter()
             .zip(&rounds)

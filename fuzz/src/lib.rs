@@ -5,3 +5,6 @@ pub mod model;
 
 #[path = "../../formats/tests/formats/exercise.rs"]
 pub mod formats;
+
+#[path = "../../import/tests/tflite/exercise.rs"]
+pub mod models;

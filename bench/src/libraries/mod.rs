@@ -5,15 +5,20 @@ pub mod burn;
 #[cfg(feature = "peers")]
 pub mod candle;
 pub mod demitasse;
-pub mod pytorch;
+pub mod python;
 
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::workload::Problem;
+use crate::workload::{Problem, Work};
 
 pub trait Library {
     fn name(&self) -> &'static str;
+
+    /// Whether it is timed on this work.
+    fn takes(&self, _: Work) -> bool {
+        true
+    }
 
     /// Moves a problem's data into the library.
     fn prepare<'a>(&'a self, problem: &Problem) -> Result<Box<dyn Trial + 'a>>;
