@@ -7,7 +7,7 @@ use demitasse_core::{Context, Result};
 #[doc(inline)]
 pub use demitasse_cuda::Cuda;
 
-use crate::hosted::{DEFAULT_TABLE_BYTES, reserve};
+use crate::hosted::{DEFAULT_TABLE_BYTES, tables_on_heap};
 
 std::thread_local! {
     static CURRENT: Cell<Option<&'static Context<'static>>> = const { Cell::new(None) };
@@ -27,12 +27,11 @@ pub fn context() -> Result<&'static Context<'static>> {
     if let Some(ctx) = CURRENT.get() {
         return Ok(ctx);
     }
-    let (gpu, tables) = Box::leak(Box::new((Cuda::new(0)?, reserve(DEFAULT_TABLE_BYTES))));
-    let ctx = Box::leak(Box::new(Context::new(
-        tables.spare_capacity_mut(),
-        gpu,
-        gpu,
-    )?));
+    let (gpu, tables) = Box::leak(Box::new((
+        Cuda::new(0)?,
+        tables_on_heap(DEFAULT_TABLE_BYTES),
+    )));
+    let ctx = Box::leak(Box::new(Context::growing(tables, gpu, gpu)?));
     CURRENT.set(Some(ctx));
     Ok(ctx)
 }

@@ -2,15 +2,15 @@
 
 #![allow(unsafe_code)]
 
+use core::alloc::Layout;
 use core::cell::Cell;
 use core::marker::PhantomData;
-use core::mem::{ManuallyDrop, MaybeUninit};
 use core::ops::Deref;
+use core::ptr::NonNull;
 use std::boxed::Box;
-use std::vec::Vec;
 
-use demitasse_alloc::CachedHeap;
-use demitasse_core::{Context, Result, error};
+use demitasse_alloc::{CachedHeap, Heap};
+use demitasse_core::{Context, GrowingTables, Result, Storage, error};
 use demitasse_cpu::Cpu;
 
 /// Room for a million operations with all that they save.
@@ -19,9 +19,10 @@ pub(crate) const DEFAULT_TABLE_BYTES: usize = (128 << 20) * size_of::<usize>();
 /// This thread's context, on the CPU device and the heap. As it is `'static`, a struct can own a
 /// model that lives in it.
 ///
-/// Its tables hold a million operations, and cost memory only as they are used. They are given back
-/// when the thread ends with no tensor left; the context itself, a few kilobytes, is not. Threads
-/// that come and go in great numbers should use [`scope`].
+/// Its tables grow as they are used, up to a million operations. They and the tensors' memory are
+/// given back once the thread has ended and dropped its tensors, those in a `thread_local!` too. The
+/// context itself, about a kilobyte, is not. Threads that come and go in great numbers should use
+/// [`scope`].
 ///
 /// ```
 /// struct Filter {
@@ -97,8 +98,7 @@ impl Hosted {
         }
     }
 
-    /// Sets the size of the tables; an operation takes up to a kilobyte. They are halved until the
-    /// system grants the address space.
+    /// Sets the size to which the tables may grow; an operation takes up to a kilobyte.
     pub fn table_bytes(mut self, bytes: usize) -> Self {
         self.table_bytes = bytes;
         self
@@ -111,6 +111,7 @@ impl Hosted {
     }
 
     /// Makes this thread's [`context`] with these settings. It fails if the thread has one already.
+    /// A [`Cpu`] with threads of its own keeps them until the process ends.
     pub fn install(self) -> Result<&'static Context<'static>> {
         match CURRENT.get() {
             None => Ok(self.start()),
@@ -131,13 +132,10 @@ impl Hosted {
             }
         }
 
-        let (mut tables, cpu, heap) = (
-            reserve(self.table_bytes),
-            self.cpu.unwrap_or_default(),
-            CachedHeap::new(),
-        );
+        let mut tables = tables_on_heap(self.table_bytes);
+        let (cpu, heap) = (self.cpu.unwrap_or_default(), CachedHeap::new());
         let scope = Scope {
-            ctx: on_host(tables.spare_capacity_mut(), &cpu, &heap),
+            ctx: on_host(&mut tables, &cpu, &heap),
             env: PhantomData,
         };
         let _reclaim = ShutDown(&scope.ctx);
@@ -145,35 +143,53 @@ impl Hosted {
     }
 
     fn start(self) -> &'static Context<'static> {
-        let mut tables = ManuallyDrop::new(reserve(self.table_bytes));
-        let (address, capacity) = (tables.as_mut_ptr(), tables.capacity());
-        // SAFETY: the vector's bytes are reached through this slice alone, until `Reaper` has shut
-        // the context down.
-        let bytes = unsafe { core::slice::from_raw_parts_mut(address.cast(), capacity) };
-        let (cpu, heap) = Box::leak(Box::new((self.cpu.unwrap_or_default(), CachedHeap::new())));
-        let ctx = Box::leak(Box::new(on_host(bytes, cpu, heap)));
+        let (cpu, source) = &*Box::leak(Box::new((
+            self.cpu.unwrap_or_default(),
+            TableSource::default(),
+        )));
+        // SAFETY: the source gives blocks of the heap, and knows no context.
+        let tables = Box::leak(Box::new(unsafe {
+            GrowingTables::new(source, self.table_bytes)
+        }));
+        let ctx = Box::leak(Box::new(on_host(tables, cpu, &source.data)));
         CURRENT.set(Some(ctx));
-        // This fails only while the thread is ending, and the tables then stay.
-        let _ = REAPER.try_with(|reaper| reaper.set(Some(Reaper { ctx, heap, tables })));
+        // If the thread is ending already, this drops the closure, and so the reaper, at once.
+        let reaper = Reaper {
+            ctx,
+            data: &source.data,
+        };
+        let _ = REAPER.try_with(|place| place.set(Some(reaper)));
         ctx
     }
 }
 
-/// Address space that the system backs with memory only where it is touched.
-pub(crate) fn reserve(mut bytes: usize) -> Vec<u8> {
-    let mut tables = Vec::new();
-    while tables.try_reserve_exact(bytes).is_err() {
-        bytes /= 2;
-    }
-    tables
+pub(crate) fn tables_on_heap(most_bytes: usize) -> GrowingTables {
+    // SAFETY: the heap is on the host, and knows no context.
+    unsafe { GrowingTables::new(&Heap, most_bytes) }
 }
 
-fn on_host<'c>(
-    tables: &'c mut [MaybeUninit<u8>],
-    cpu: &'c Cpu,
-    heap: &'c CachedHeap,
-) -> Context<'c> {
-    Context::new(tables, cpu, heap).expect("the CPU device and the heap are both on the host")
+fn on_host<'c>(tables: &'c mut GrowingTables, cpu: &'c Cpu, heap: &'c CachedHeap) -> Context<'c> {
+    Context::growing(tables, cpu, heap).expect("the CPU device and the heap are both on the host")
+}
+
+/// The heap, for the tables of a thread's context. They come back when the thread is ending and its
+/// last tensor has gone, which is the time to empty the cache of that context's `data` too.
+#[derive(Default)]
+struct TableSource {
+    data: CachedHeap,
+}
+
+// SAFETY: every block is the heap's, unchanged.
+unsafe impl Storage for TableSource {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<u8>> {
+        Heap.allocate(layout)
+    }
+
+    unsafe fn release(&self, block: NonNull<u8>, layout: Layout) {
+        self.data.trim();
+        // SAFETY: the block is the heap's, with this layout.
+        unsafe { Heap.release(block, layout) }
+    }
 }
 
 std::thread_local! {
@@ -182,24 +198,16 @@ std::thread_local! {
     static REAPER: Cell<Option<Reaper>> = const { Cell::new(None) };
 }
 
-/// Gives back what it can of a thread's context when the thread ends.
+/// Tells a thread's context that the thread is ending. Other thread-locals may be dropped after this
+/// one, and hold tensors or make new ones, so the context goes on working.
 struct Reaper {
     ctx: &'static Context<'static>,
-    heap: &'static CachedHeap,
-    tables: ManuallyDrop<Vec<u8>>,
+    data: &'static CachedHeap,
 }
 
 impl Drop for Reaper {
     fn drop(&mut self) {
-        self.heap.trim();
-        // Another thread-local may still hold tensors, and be dropped after this one.
-        if self.ctx.usage().used == 0 {
-            CURRENT.set(None);
-            // SAFETY: no tensor exists, and after the shut-down the context never touches its tables.
-            unsafe {
-                self.ctx.shut_down();
-                ManuallyDrop::drop(&mut self.tables);
-            }
-        }
+        self.data.trim();
+        self.ctx.shrink_when_empty();
     }
 }

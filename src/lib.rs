@@ -15,8 +15,13 @@
 //! | `std` | yes | the hosted contexts, the CPU device and the heap |
 //! | `autograd` | yes | the tape, graphs and gradient rules |
 //! | `all-dtypes` | yes | `f64`, `f16`, `bf16`, `i8`, `i16`, `i64` and `u8`, each a feature too |
+//! | `quantized` | yes | the module `quantized`: int8 tensors and layers |
 //! | `defmt` | no | `defmt::Format` for errors, patterns and tensor meta |
 //! | `cuda` | no | the module `cuda`: a device and a ready context on an NVIDIA GPU |
+//! | `import` | no | the module `import`: `.tflite` and ONNX models, to run and to train |
+//! | `compile` | no | the module `compile`: capture a step once, and replay it or emit it as firmware |
+//! | `audio` | no | the module `audio`: streaming log-mel filter banks and MFCC |
+//! | `store` | no | the module `store`: learned state in flash, safe from power cuts |
 //! | `allocator-api2` | no | a storage over any allocator of that crate |
 
 #![no_std]
@@ -28,6 +33,8 @@ extern crate std;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 pub mod dlpack;
+#[cfg(all(feature = "compile", feature = "import"))]
+pub mod learning;
 
 #[cfg(feature = "std")]
 mod hosted;
@@ -37,6 +44,12 @@ mod vectors;
 #[doc(inline)]
 pub use demitasse_alloc as alloc;
 pub use demitasse_alloc::Arena;
+#[cfg(feature = "audio")]
+#[doc(inline)]
+pub use demitasse_audio as audio;
+#[cfg(feature = "compile")]
+#[doc(inline)]
+pub use demitasse_compile as compile;
 pub use demitasse_core::*;
 #[cfg(feature = "std")]
 #[doc(inline)]
@@ -45,6 +58,12 @@ pub use demitasse_cpu as cpu;
 pub use demitasse_cpu::Cpu;
 #[doc(inline)]
 pub use demitasse_formats as formats;
+#[cfg(feature = "import")]
+#[doc(inline)]
+pub use demitasse_import as import;
+#[cfg(feature = "store")]
+#[doc(inline)]
+pub use demitasse_store as store;
 #[cfg(feature = "std")]
 pub use hosted::{Hosted, Scope, context, scope};
 #[cfg(feature = "std")]
@@ -74,6 +93,7 @@ pub mod prelude {
 #[doc = include_str!("../docs/autograd.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/nn.md")]
+#[doc = include_str!("../docs/operations.md")]
 #[doc = include_str!("../docs/patterns.md")]
 mod manual {}
 
@@ -84,3 +104,25 @@ mod manual_memory {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/formats.md")]
 mod manual_formats {}
+#[cfg(all(doctest, feature = "audio"))]
+#[doc = include_str!("../docs/audio.md")]
+mod manual_audio {}
+#[cfg(all(doctest, feature = "import"))]
+#[doc = include_str!("../docs/models.md")]
+mod manual_models {}
+#[cfg(all(doctest, feature = "quantized"))]
+#[doc = include_str!("../docs/quantization.md")]
+mod manual_quantization {}
+#[cfg(all(doctest, feature = "store"))]
+#[doc = include_str!("../docs/store.md")]
+mod manual_store {}
+#[cfg(all(doctest, feature = "compile"))]
+#[doc = include_str!("../docs/programs.md")]
+#[doc = include_str!("../docs/passes.md")]
+mod manual_programs {}
+#[cfg(all(doctest, feature = "compile", feature = "import"))]
+#[doc = include_str!("../docs/compiling.md")]
+mod manual_compiling {}
+#[cfg(all(doctest, feature = "compile", feature = "import"))]
+#[doc = include_str!("../docs/learning.md")]
+mod manual_learning {}

@@ -52,7 +52,12 @@ pub unsafe fn import<'c, M: Managed>(
                 pattern,
             )
         };
-        ctx.wrap(memory, &pattern)
+        // The producer has the address too. Taking it tells programs that writes may come unseen.
+        ctx.wrap(memory, &pattern).inspect(|tensor| {
+            if !tensor.is_read_only() {
+                _ = tensor.data_ptr();
+            }
+        })
     };
     import().map_err(|error| error.during(&"dlpack::import"))
 }

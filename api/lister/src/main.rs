@@ -37,12 +37,30 @@ fn main() -> Result<(), Box<dyn Error>> {
         let is_implementation = own["function"].is_object()
             && (item.parent_id()).is_some_and(|it| inner(it.0)["impl"]["trait"].is_object());
         if !is_incidental && !is_implementation {
-            let is_required = own["function"]["has_body"] == false;
-            lines.insert(render(item) + if is_required { " // required" } else { "" });
+            let line = render(item);
+            if has_only_public_fields(&own["struct"]["kind"]) && !line.contains("non_exhaustive") {
+                lines.insert(format!("{line} // no private field"));
+            }
+            lines.insert(line + if is_required(own) { " // required" } else { "" });
         }
     }
     lines.iter().for_each(|line| println!("{line}"));
     Ok(())
+}
+
+/// Whether the item is a trait's method, constant or type that has no default.
+fn is_required(item: &Value) -> bool {
+    let lacks = |sort: &str, default: &str| item[sort].get(default).is_some_and(Value::is_null);
+    item["function"]["has_body"] == false
+        || lacks("assoc_const", "value")
+        || lacks("assoc_type", "type")
+}
+
+/// Users can write such a struct out in full, so even a new private field would break them.
+fn has_only_public_fields(kind: &Value) -> bool {
+    *kind == "unit"
+        || kind["plain"]["has_stripped_fields"] == false
+        || (kind["tuple"].as_array()).is_some_and(|fields| !fields.contains(&Value::Null))
 }
 
 /// The item under its whole path. The types that it mentions lose their modules, which may be
