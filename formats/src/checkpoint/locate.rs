@@ -29,7 +29,7 @@ pub(super) fn tensors_at(path: &Path) -> Result<Vec<Stored>> {
     let is_json = looks_like_json && !matches!(shard.kind(), Ok(FileKind::Safetensors));
     match is_json {
         true => in_file(path, || by_index(&shard.first(MAX_HEADER + 1)?, path)),
-        false => shard.tensors(),
+        false => Stored::all_in(shard),
     }
 }
 
@@ -119,7 +119,7 @@ fn by_index(index: &[u8], path: &Path) -> Result<Vec<Stored>> {
                 false => Err(fault!(Format, "the index has that shard under two names")),
             }
         })?;
-        for stored in Shard::open(&shard, &mut allowance)?.tensors()? {
+        for stored in Stored::all_in(Shard::open(&shard, &mut allowance)?)? {
             // Where two shards have a name, the index says which counts.
             if map.get(&stored.name).is_none_or(|listed| listed == file) {
                 unseen.remove(&stored.name);

@@ -4,27 +4,24 @@ use std::boxed::Box;
 use std::fs::File;
 use std::io::{Cursor, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::vec::Vec;
+use std::sync::{Mutex, PoisonError};
 
-use super::stored::Stored;
 use crate::bytes::Aligned;
 use crate::files::in_file;
-use crate::safetensors::header::{Header, JSON_START, trailing_bytes};
 use crate::unpack::Allowance;
 use crate::{Bytes, FileKind, Result};
 
 /// Enough for [`FileKind::of`].
-const START: usize = 512;
+pub(super) const START: usize = 512;
 
 trait Contents: Read + Seek + Send {}
 
 impl<T: Read + Seek + Send> Contents for T {}
 
 pub(super) struct Shard {
-    path: PathBuf,
+    pub path: PathBuf,
     contents: Mutex<Box<dyn Contents>>,
-    len: usize,
+    pub len: usize,
 }
 
 /// Lets a `Cursor` read it.
@@ -80,23 +77,6 @@ impl Shard {
         in_file(&self.path, || {
             contents.seek(SeekFrom::Start(offset as u64))?;
             Ok(contents.read_exact(out)?)
-        })
-    }
-
-    /// Checks the header as `Safetensors::new` does, except that names may repeat.
-    pub fn tensors(self) -> Result<Vec<Stored>> {
-        let shard = Arc::new(self);
-        in_file(&shard.path, || {
-            let start = shard.first(JSON_START + Header::json_len(&shard.first(START)?)?)?;
-            let mut tensors = Vec::new();
-            let summary = Header::new(&start, shard.len)?.check(&mut |_, listing| {
-                tensors.push(Stored::new(listing, Arc::clone(&shard)));
-                Ok(())
-            })?;
-            match summary.data_end()? {
-                end if end < shard.len => Err(trailing_bytes(end, shard.len)),
-                _ => Ok(tensors),
-            }
         })
     }
 }

@@ -3,17 +3,19 @@
 use core::ops::Range;
 use std::string::String;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::vec::Vec;
 
 use demitasse_core::pattern::Pattern;
 use demitasse_core::storage::AddressSpace;
 use demitasse_core::{DType, Tensor, TensorMeta};
 
-use super::shard::Shard;
+use super::shard::{START, Shard};
 use crate::array::{Cursor, Dims, Layout};
 use crate::bytes::Aligned;
 use crate::convert::Encoding;
 use crate::elements::{BLOCK, each_block};
-use crate::safetensors::header::Listing;
+use crate::files::in_file;
+use crate::safetensors::header::{Header, JSON_START, Listing, trailing_bytes};
 use crate::scanner::Scanner;
 use crate::transfer::{CHUNK, Pass};
 use crate::{Array, Result, Text};
@@ -32,7 +34,24 @@ pub(super) struct Stored {
 }
 
 impl Stored {
-    pub fn new(listing: &Listing<'_>, shard: Arc<Shard>) -> Self {
+    /// Every tensor of a shard. Its header is checked as by `Safetensors::new`, but names may repeat.
+    pub fn all_in(shard: Shard) -> Result<Vec<Self>> {
+        let shard = Arc::new(shard);
+        in_file(&shard.path, || {
+            let start = shard.first(JSON_START + Header::json_len(&shard.first(START)?)?)?;
+            let mut tensors = Vec::new();
+            let summary = Header::new(&start, shard.len)?.check(&mut |_, listing| {
+                tensors.push(Self::new(listing, Arc::clone(&shard)));
+                Ok(())
+            })?;
+            match summary.data_end()? {
+                end if end < shard.len => Err(trailing_bytes(end, shard.len)),
+                _ => Ok(tensors),
+            }
+        })
+    }
+
+    fn new(listing: &Listing<'_>, shard: Arc<Shard>) -> Self {
         Self {
             name: crate::text::joined(&listing.name),
             dims: listing.dims,

@@ -2,10 +2,9 @@
 
 use demitasse_core::DType;
 
-use super::BINARY;
 use super::object::{Object, Reading};
+use super::syntax::{BINARY, next_key};
 use crate::scanner::Scanner;
-use crate::text::BYTE_ORDER_MARK;
 use crate::{Array, FileKind, Result};
 
 /// The arrays of an `.ark` file, in order. Binary and text objects may be mixed. It ends after the
@@ -89,32 +88,4 @@ impl core::fmt::Debug for Archive<'_> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         f.debug_struct("Archive").finish_non_exhaustive()
     }
-}
-
-pub(super) fn is_key_byte(byte: u8) -> bool {
-    byte != b' ' && !byte.is_ascii_control()
-}
-
-/// The next key of an archive or a script, unless only blank lines are left.
-pub(super) fn next_key<'a>(file: &mut Scanner<'a>) -> Option<Result<&'a str>> {
-    file.skip_space();
-    // Files that were joined have a mark at each seam.
-    while file.eat(BYTE_ORDER_MARK.as_bytes()) {
-        file.skip_space();
-    }
-    let start = *file;
-    let error = match start.rest() {
-        [] => return None,
-        [b'{', b'\r' | b'\n', ..] => fault!(Format, "expected a key, and found JSON"),
-        [0, b'B', ..] | [b'[', b' ' | b'\t' | b'\r' | b'\n', ..] => fault!(
-            Format,
-            "an object with no key: read a lone one with Entry::new"
-        ),
-        _ => match (str::from_utf8(file.take_while(is_key_byte)), file.peek()) {
-            (_, None) => fault!(Truncated, "the file ends in a key"),
-            (Ok(key), Some(next)) if next.is_ascii_whitespace() => return Some(Ok(key)),
-            _ => fault!(Format, "expected a key in UTF-8, and then a space"),
-        },
-    };
-    Some(Err(start.blame(error)))
 }

@@ -2,9 +2,8 @@
 
 use demitasse_core::DType;
 
-use super::INT_SIZE;
-use super::archive::is_key_byte;
 use super::object::{Object, Reading, nested_lists};
+use super::syntax::{INT_SIZE, is_key_byte};
 use crate::array::{Codec, Cursor, Dims, Layout};
 use crate::scanner::{Scanner, quote};
 use crate::{Array, Result, Text};

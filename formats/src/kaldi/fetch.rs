@@ -9,7 +9,7 @@ use std::vec::Vec;
 use demitasse_core::ErrorKind;
 
 use super::Entry;
-use super::offset::LOOK_BEHIND;
+use super::syntax::LOOK_BEHIND;
 use crate::scanner::Scanner;
 use crate::{Array, Result};
 

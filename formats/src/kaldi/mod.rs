@@ -25,7 +25,9 @@ mod fetch;
 mod object;
 mod offset;
 mod posteriors;
+mod read;
 mod script;
+mod syntax;
 mod text;
 mod write;
 
@@ -35,9 +37,3 @@ pub use fetch::Fetcher;
 pub use object::Object;
 pub use script::{Entry, Script};
 pub use write::{Form, Writer};
-
-/// What a binary object starts with.
-const BINARY: &[u8] = b"\0B";
-
-/// Each binary integer follows a byte with its size.
-const INT_SIZE: u8 = 4;

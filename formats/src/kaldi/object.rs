@@ -2,11 +2,8 @@
 
 use demitasse_core::DType;
 
-use super::{BINARY, binary, text};
-use crate::kind::explain_by_signature;
 use crate::scanner::Scanner;
-use crate::text::BYTE_ORDER_MARK;
-use crate::{Array, Error, Result, Text};
+use crate::{Array, Error, Result};
 
 /// What an archive holds. Its bytes do not always say, so each of Kaldi's programs knows what to
 /// expect, and a reader here can be told.
@@ -36,7 +33,7 @@ pub enum Object {
 }
 
 impl Object {
-    fn of(array: &Array<'_>) -> Self {
+    pub(super) fn of(array: &Array<'_>) -> Self {
         match (array.dims().len(), array.dtype == Ok(DType::I32)) {
             (0, true) => Self::Integer,
             (0, false) => Self::Float,
@@ -46,7 +43,7 @@ impl Object {
         }
     }
 
-    fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Matrix => "a matrix",
             Self::Vector => "a vector of floats",
@@ -67,30 +64,6 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    /// The object that starts here.
-    pub fn object<'a>(self, file: &mut Scanner<'a>, key: &'a str) -> Result<Array<'a>> {
-        let start = *file;
-        let array = if file.eat(BINARY) {
-            binary::object(file, self)
-        } else if BINARY.starts_with(file.rest()) {
-            Err(file.blame(fault!(Truncated, "the file ends before the object")))
-        } else {
-            file.eat(BYTE_ORDER_MARK.as_bytes());
-            text::object(file, self).map_err(|error| explain_by_signature(error, start.rest()))
-        };
-        let name = Text::plain(key);
-        let checked = array.and_then(|array| match (Object::of(&array), self.expected) {
-            (found, Some(expected)) if found != expected => Err(start.blame(fault!(
-                Format,
-                "it is {}, but {} was expected",
-                found.name(),
-                expected.name()
-            ))),
-            _ => Ok(Array { name, ..array }),
-        });
-        checked.map_err(|error| error.about(&key))
-    }
-
     /// The next byte, or `None` at the true end of the file.
     pub fn peek(self, file: &Scanner<'_>) -> Result<Option<u8>> {
         match file.peek() {

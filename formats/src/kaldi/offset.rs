@@ -1,18 +1,13 @@
 //! Whether a script's offset points at a whole object. In text, the end of a row or of a line can be
 //! read as an object too, and a script that outlived its archive points at such places.
 
-use super::archive::is_key_byte;
 use super::object::{Reading, nested_lists};
-use super::text::{is_blank, is_line_end};
-use super::{BINARY, Entry};
+use super::syntax::{BINARY, LOOK_BEHIND, is_blank, is_key_byte, is_line_end};
 use crate::scanner::{Scanner, parse};
 use crate::{Error, Result};
 
-/// The bytes before an object that its reader should have.
-pub(super) const LOOK_BEHIND: usize = 256;
-
 /// Checks what stands before a text object.
-pub(super) fn check_start(entry: &Entry<'_>, start: Scanner<'_>) -> Result {
+pub(super) fn check_start(reading: Reading, key: &str, start: Scanner<'_>) -> Result {
     let before = start.bytes.get(..start.at).unwrap_or_default();
     if before.is_empty() || BINARY.starts_with(start.rest().get(..2).unwrap_or(start.rest())) {
         return Ok(());
@@ -23,7 +18,7 @@ pub(super) fn check_start(entry: &Entry<'_>, start: Scanner<'_>) -> Result {
         // Posteriors of one frame look like a vector, but those of the key before may not.
         let recent = &before[before.len().saturating_sub(LOOK_BEHIND)..];
         let follows_frames = || recent.array_windows().any(|it| it == b"] [");
-        return match word == b"]" || entry.expected.is_none() && follows_frames() {
+        return match word == b"]" || reading.expected.is_none() && follows_frames() {
             true => Err(start.blame(nested_lists())),
             false => Ok(()),
         };
@@ -34,7 +29,7 @@ pub(super) fn check_start(entry: &Entry<'_>, start: Scanner<'_>) -> Result {
         // A number could as well be an element, so it needs more to speak for it.
         _ if parse::<f32>(word).is_some() => {
             let starts_line = up_to_key.last().is_none_or(|&byte| is_line_end(byte));
-            starts_line && (word == entry.key.as_bytes() || entry.expected.is_some())
+            starts_line && (word == key.as_bytes() || reading.expected.is_some())
         }
         _ => true,
     };

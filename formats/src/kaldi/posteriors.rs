@@ -1,8 +1,7 @@
 //! Telling text posteriors of one frame from a vector. Kaldi writes the frame as `[ 3 1 ] `, with a
 //! space after it, and the vector as ` [ 3 1 ]`.
 
-use super::offset::LOOK_BEHIND;
-use super::text::is_line_end;
+use super::syntax::{LOOK_BEHIND, is_line_end};
 use crate::scanner::{Scanner, parse};
 
 /// Whether the brackets from `start` to `end` are spelled as a frame that ends its line, and the

@@ -2,11 +2,10 @@
 
 use core::ops::RangeInclusive;
 
-use super::archive::next_key;
 use super::binary::{PLAIN, as_matrix};
 use super::object::{Object, Reading};
 use super::offset;
-use super::text::is_line_end;
+use super::syntax::{is_line_end, next_key};
 use crate::array::{Dims, Layout};
 use crate::scanner::Scanner;
 use crate::{Array, FileKind, Result};
@@ -168,7 +167,7 @@ impl<'a> Entry<'a> {
     {
         let (start, expected) = (file, self.expected);
         let reading = Reading { expected, is_whole };
-        let read = offset::check_start(self, start).and_then(|()| {
+        let read = offset::check_start(reading, self.key, start).and_then(|()| {
             let array = reading.object(&mut file, self.key)?;
             if self.offset == 0 {
                 offset::check_lone(reading, start, file)?;

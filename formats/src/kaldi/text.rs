@@ -5,6 +5,7 @@ use demitasse_core::DType;
 use super::binary::{array, index, store};
 use super::object::{Object, Reading, nested_lists};
 use super::posteriors;
+use super::syntax::{is_blank, is_line_end};
 use crate::array::{Codec, Cursor, Dims, Layout};
 use crate::scanner::{Scanner, parse, quote};
 use crate::{Array, Error, Result};
@@ -24,16 +25,8 @@ impl Array<'_> {
     }
 }
 
-pub(super) fn is_line_end(byte: u8) -> bool {
-    byte == b'\n' || byte == b'\r'
-}
-
 fn is_word_byte(byte: u8) -> bool {
     !byte.is_ascii_whitespace() && byte != b']' && byte != b';'
-}
-
-pub(super) fn is_blank(byte: u8) -> bool {
-    byte == b' ' || byte == b'\t'
 }
 
 pub(super) fn object<'a>(file: &mut Scanner<'a>, reading: Reading) -> Result<Array<'a>> {

@@ -4,8 +4,8 @@ use core::fmt;
 
 use demitasse_core::{DType, Element, Tensor};
 
-use super::archive::is_key_byte;
-use super::{BINARY, Entry, INT_SIZE};
+use super::Entry;
+use super::syntax::{BINARY, INT_SIZE, is_key_byte};
 use crate::elements::each_run;
 use crate::sink::{Output, check_readable};
 use crate::{Result, Sink};
