@@ -3,11 +3,8 @@
 use std::collections::HashMap;
 
 use demitasse_core::Result;
-use demitasse_core::device::{Graphs, Kind, Outcome, Task};
 
-use crate::plan::Plan;
 use crate::seam::{Built, Driver, Step};
-use crate::{Cuda, launch};
 
 /// A device's graphs, by their numbers.
 #[derive(Default)]
@@ -17,22 +14,34 @@ pub(crate) struct GraphTable {
 }
 
 #[derive(Default)]
-struct Graph {
+pub(crate) struct Graph {
     /// The steps of each task.
     tasks: Vec<Vec<Step>>,
     /// The driver's graph, with the place in it of each task's first step. It is made at a launch.
     built: Option<(Built, Vec<usize>)>,
-    has_indexes: bool,
+    pub has_indexes: bool,
 }
 
 impl GraphTable {
+    pub fn create(&mut self) -> usize {
+        self.made += 1;
+        self.graphs.insert(self.made, Graph::default());
+        self.made
+    }
+
+    pub fn destroy(&mut self, driver: &dyn Driver, graph: usize) {
+        if let Some(mut graph) = self.graphs.remove(&graph) {
+            graph.unbuild(driver);
+        }
+    }
+
     pub fn clear(&mut self, driver: &dyn Driver) {
         self.graphs
             .drain()
             .for_each(|(_, mut graph)| graph.unbuild(driver));
     }
 
-    fn get(&mut self, graph: usize) -> &mut Graph {
+    pub fn get(&mut self, graph: usize) -> &mut Graph {
         self.graphs
             .get_mut(&graph)
             .expect("the graph has not been destroyed")
@@ -40,6 +49,18 @@ impl GraphTable {
 }
 
 impl Graph {
+    /// Replaces the steps of the task at `place`, or adds a task after the last.
+    pub fn set(&mut self, driver: &dyn Driver, place: usize, steps: Vec<Step>) {
+        // If the driver refuses new arguments, a new graph will have them.
+        if self.patch(driver, place, &steps) != Ok(true) {
+            self.unbuild(driver);
+        }
+        match self.tasks.get_mut(place) {
+            Some(old) => *old = steps,
+            None => self.tasks.push(steps),
+        }
+    }
+
     fn unbuild(&mut self, driver: &dyn Driver) {
         if let Some((built, _)) = self.built.take() {
             // SAFETY: it is the driver's, and has just been forgotten.
@@ -69,7 +90,7 @@ impl Graph {
     /// # Safety
     ///
     /// The steps stay within live blocks.
-    unsafe fn build(&mut self, driver: &dyn Driver) -> Result<Built> {
+    pub unsafe fn build(&mut self, driver: &dyn Driver) -> Result<Built> {
         if let Some((built, _)) = self.built {
             return Ok(built);
         }
@@ -81,53 +102,5 @@ impl Graph {
         // SAFETY: the caller's promise.
         let built = unsafe { driver.build_graph(&steps)? };
         Ok(self.built.insert((built, starts)).0)
-    }
-}
-
-// SAFETY: a graph has the steps that `run` would queue, in the same order and on the same stream.
-unsafe impl Graphs for Cuda {
-    fn create(&self) -> usize {
-        let GraphTable { graphs, made } = &mut *self.graphs.borrow_mut();
-        *made += 1;
-        graphs.insert(*made, Graph::default());
-        *made
-    }
-
-    fn set(&self, graph: usize, place: usize, task: &Task<'_>) -> Result<Outcome> {
-        let mut plan = Plan::new(self, task);
-        let Some(planned) = launch::plan(&mut plan, task) else {
-            return Ok(Outcome::Declined);
-        };
-        let (steps, mut table) = (
-            planned.map(|()| plan.into_steps())?,
-            self.graphs.borrow_mut(),
-        );
-        let graph = table.get(graph);
-        // If the driver refuses new arguments, a new graph will have them.
-        if graph.patch(&*self.driver, place, &steps) != Ok(true) {
-            graph.unbuild(&*self.driver);
-        }
-        match graph.tasks.get_mut(place) {
-            Some(old) => *old = steps,
-            None => graph.tasks.push(steps),
-        }
-        graph.has_indexes |= matches!(task.kind(), Kind::Index(_) | Kind::Lane(_));
-        Ok(Outcome::Done)
-    }
-
-    unsafe fn launch(&self, graph: usize) -> Result {
-        let mut table = self.graphs.borrow_mut();
-        let graph = table.get(graph);
-        if graph.has_indexes {
-            self.faults.expect();
-        }
-        // SAFETY: by the caller's promise, the steps' operands and scratch are live.
-        unsafe { self.driver.launch_graph(graph.build(&*self.driver)?) }
-    }
-
-    fn destroy(&self, graph: usize) {
-        if let Some(mut graph) = self.graphs.borrow_mut().graphs.remove(&graph) {
-            graph.unbuild(&*self.driver);
-        }
     }
 }

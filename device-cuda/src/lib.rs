@@ -16,6 +16,7 @@
 
 #[forbid(unsafe_code)]
 mod args;
+mod device;
 mod faults;
 mod graphs;
 #[forbid(unsafe_code)]
@@ -36,14 +37,12 @@ use std::fmt;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use demitasse_core::device::{Direction, Graphs, Outcome, Task};
 use demitasse_core::storage::AddressSpace;
-use demitasse_core::{Device, Error, Result, Storage, error};
+use demitasse_core::{Error, Result, Storage, error};
 
 use faults::Faults;
 use graphs::GraphTable;
 use kernel::Kernel;
-use plan::Plan;
 use seam::{ALIGNMENT, Driver, Function, Limits};
 
 /// One stream on one GPU, with its memory.
@@ -158,52 +157,6 @@ impl Drop for Cuda {
         self.graphs.get_mut().clear(&*self.driver);
         // SAFETY: the record is of this driver, and no kernel is launched after this.
         unsafe { self.faults.release(&*self.driver) }
-    }
-}
-
-// SAFETY: a plan touches only its task's operands and scratch, and all that can fail short of the
-// GPU itself comes before its first launch. One stream orders tasks, transfers and releases.
-unsafe impl Device for Cuda {
-    fn run(&self, task: &Task<'_>) -> Result<Outcome> {
-        let mut plan = Plan::new(self, task);
-        match launch::plan(&mut plan, task) {
-            Some(planned) => planned.and_then(|()| plan.run()).map(|()| Outcome::Done),
-            None => Ok(Outcome::Declined),
-        }
-    }
-
-    fn address_space(&self) -> AddressSpace {
-        self.space
-    }
-
-    fn alignment(&self, _: usize) -> usize {
-        ALIGNMENT
-    }
-
-    unsafe fn transfer(
-        &self,
-        direction: Direction,
-        from: *const u8,
-        to: *mut u8,
-        bytes: usize,
-    ) -> Result {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if direction == Direction::ToDevice {
-                return self.driver.upload(from, to.addr() as u64, bytes);
-            }
-            self.faults.report(&*self.driver)?;
-            self.driver.download(from.addr() as u64, to, bytes)
-        }
-    }
-
-    fn synchronize(&self) -> Result {
-        self.driver.synchronize()?;
-        self.faults.report(&*self.driver)
-    }
-
-    fn graphs(&self) -> Option<&dyn Graphs> {
-        Some(self)
     }
 }
 
