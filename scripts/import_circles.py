@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Fails if some files of a crate import one another in a circle.
 
-usage: import_circles.py SRC, where SRC is the folder of the crate's lib.rs
+usage: import_circles.py SRC, where SRC is the folder of the crate's lib.rs or main.rs
 
 An import leads to the file that defines the name, through any re-exports. A re-export is no import.
 """
@@ -50,15 +50,17 @@ class Crate:
         self.imports: dict[Name, list[Name]] = {}
         for file in sorted(root.rglob("*.rs")):
             parts = file.relative_to(root).with_suffix("").parts
-            self.read(parts[:-1] if parts[-1] in ("lib", "mod") else parts, file)
+            self.read(parts[:-1] if parts[-1] in ("lib", "main", "mod") else parts, file)
 
     def read(self, module: Name, file: Path) -> None:
         source = without_comments_and_tests(file.read_text())
         self.files[module], self.bindings[module], self.imports[module] = file, {}, []
-        uses = r"(?m)^ *(pub(?:\([^)]*\))? )?use ([^;]*);"
-        for is_public, tree in re.findall(uses, source):
+        uses = r"(?m)^( *)(pub(?:\([^)]*\))? )?use ([^;]*);"
+        for indent, is_public, tree in re.findall(uses, source):
             for path, name in flatten(tree):
-                self.bindings[module][name] = path
+                # An indented `use` binds its names in an inner scope, and not in the file's.
+                if not indent:
+                    self.bindings[module][name] = path
                 if not is_public:
                     self.imports[module].append(path)
         for path in re.findall(
@@ -90,7 +92,9 @@ class Crate:
 
 
 def main() -> None:
-    if len(sys.argv) != 2 or not (Path(sys.argv[1]) / "lib.rs").is_file():
+    if len(sys.argv) != 2 or not any(
+        (Path(sys.argv[1]) / root).is_file() for root in ["lib.rs", "main.rs"]
+    ):
         sys.exit(__doc__)
     try:
         graphlib.TopologicalSorter(Crate(Path(sys.argv[1])).graph()).prepare()
