@@ -65,6 +65,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use half::bf16;
 #[cfg(feature = "f16")]
 pub use half::f16;
+#[doc(hidden)]
+pub use meta::half_types;
 pub use meta::{DType, DeviceId, Element, Scalar, StridePolicy, TensorMeta, TensorOptions};
 pub use ops::AttentionOptions;
 #[cfg(feature = "quantized")]

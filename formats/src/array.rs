@@ -4,7 +4,7 @@ use core::fmt;
 
 use demitasse_core::pattern::{MAX_AXES, Pattern};
 use demitasse_core::storage::AddressSpace;
-use demitasse_core::{Context, DType, DeviceId, Tensor, TensorMeta};
+use demitasse_core::{Context, DType, DeviceId, Tensor, TensorMeta, with_element};
 
 use crate::convert::{Conversion, Encoding, WIDENS};
 use crate::elements::{are_elements, from_bytes, reversed};
@@ -292,7 +292,7 @@ impl<'a> Array<'a> {
                 MAX_AXES
             ));
         }
-        with_element!(dtype, _T => Ok(()))?;
+        with_element!(dtype, _T => Ok::<_, crate::Error>(()))?;
         if let Layout::Coded { codec, .. } = self.layout {
             (codec.check)(self)?;
         }

@@ -16,26 +16,6 @@ pub(crate) const BLOCK: usize = if SMALL_STACK { 32 } else { 2048 };
 #[repr(align(8))]
 pub(crate) struct Block(pub [u8; 8 * BLOCK]);
 
-/// Evaluates a `Result` with `$T` as a dtype's Rust type. Dtypes that are not built link nothing.
-macro_rules! with_element {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        with_element!($dtype, $T, $body,
-            F32 f32, F64 f64, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, Bool bool,
-            #[cfg(feature = "f16")] F16 demitasse_core::f16,
-            #[cfg(feature = "bf16")] BF16 demitasse_core::bf16)
-    };
-    ($dtype:expr, $T:ident, $body:expr, $($(#[$only:meta])? $name:ident $type:ty),*) => {
-        match $dtype {
-            $($(#[$only])?
-            demitasse_core::DType::$name if const { demitasse_core::DType::$name.is_built() } => {
-                type $T = $type;
-                $body
-            })*
-            dtype => Err(fault!(Unsupported, "{} needs the Cargo feature of that name", dtype)),
-        }
-    };
-}
-
 /// Whether `bytes` are aligned for `dtype`, and valid values of it.
 pub(crate) fn are_elements(bytes: &[u8], dtype: DType) -> bool {
     bytes.as_ptr().addr().is_multiple_of(dtype.size())

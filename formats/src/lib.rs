@@ -26,7 +26,6 @@ extern crate std;
 
 #[macro_use]
 mod error;
-#[macro_use]
 mod elements;
 
 #[cfg(feature = "std")]

@@ -1,7 +1,7 @@
 //! Where written bytes go.
 
-use demitasse_core::Tensor;
 use demitasse_core::pattern::Pattern;
+use demitasse_core::{Tensor, with_element};
 
 use crate::Result;
 use crate::elements::{each_run, to_bytes};

@@ -2,7 +2,7 @@
 
 use demitasse_core::pattern::Pattern;
 use demitasse_core::storage::AddressSpace;
-use demitasse_core::{DType, Element, Tensor};
+use demitasse_core::{DType, Element, Tensor, with_element};
 
 use crate::array::{Cursor, Layout};
 use crate::convert::{Conversion, Encoding};

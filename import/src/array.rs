@@ -1,7 +1,7 @@
 //! Numbers in the host's memory, outside any context.
 
 use bytes::Bytes;
-use demitasse_core::{Context, DType, Element, Scalar, Tensor, bf16, f16};
+use demitasse_core::{Context, DType, Element, Scalar, Tensor, bf16, f16, with_element};
 
 use crate::error::Result;
 use crate::limits;
@@ -44,25 +44,6 @@ impl Stored for bool {
     fn write(self, bytes: &mut Vec<u8>) {
         bytes.push(self.into());
     }
-}
-
-/// Calls a function that is generic over the elements of a dtype.
-macro_rules! for_dtype {
-    ($dtype:expr, $function:ident $arguments:tt) => {
-        match $dtype {
-            DType::F32 => $function::<f32> $arguments,
-            DType::F64 => $function::<f64> $arguments,
-            DType::F16 => $function::<f16> $arguments,
-            DType::BF16 => $function::<bf16> $arguments,
-            DType::I8 => $function::<i8> $arguments,
-            DType::I16 => $function::<i16> $arguments,
-            DType::I32 => $function::<i32> $arguments,
-            DType::I64 => $function::<i64> $arguments,
-            DType::U8 => $function::<u8> $arguments,
-            DType::Bool => $function::<bool> $arguments,
-            other => Err(fault!(Unsupported, "the dtype {other}")),
-        }
-    };
 }
 
 impl Array {
@@ -113,7 +94,7 @@ impl Array {
                 ..Array::vector(values)
             })
         }
-        for_dtype!(tensor.dtype(), download(tensor))
+        with_element!(tensor.dtype(), T => download::<T>(tensor))
     }
 
     /// A copy on the context's default device.
@@ -136,7 +117,7 @@ impl Array {
             self.dims
         );
         let tensor = ctx.with_defaults(self.dtype, || ctx.zeros(&self.dims))?;
-        for_dtype!(self.dtype, upload(&self.bytes, &tensor))?;
+        with_element!(self.dtype, T => upload::<T>(&self.bytes, &tensor))?;
         Ok(tensor)
     }
 
@@ -176,7 +157,7 @@ impl Array {
             Ok(elements.map(|it| T::read(it).into()).collect())
         }
         check_list(self.numel())?;
-        for_dtype!(self.dtype, each(&self.bytes))
+        with_element!(self.dtype, T => each::<T>(&self.bytes))
     }
 
     pub fn ints(&self) -> Result<Vec<i64>> {

@@ -1,25 +1,7 @@
 //! Moves numbers of any dtype in and out of tensors, and compares them.
 
 use demitasse::prelude::*;
-use demitasse::{Element, Scalar, bf16, f16};
-
-macro_rules! with_element {
-    ($dtype:expr, $function:ident($($argument:expr),*)) => {
-        match $dtype {
-            DType::F32 => $function::<f32>($($argument),*),
-            DType::F64 => $function::<f64>($($argument),*),
-            DType::F16 => $function::<f16>($($argument),*),
-            DType::BF16 => $function::<bf16>($($argument),*),
-            DType::I8 => $function::<i8>($($argument),*),
-            DType::I16 => $function::<i16>($($argument),*),
-            DType::I32 => $function::<i32>($($argument),*),
-            DType::I64 => $function::<i64>($($argument),*),
-            DType::U8 => $function::<u8>($($argument),*),
-            DType::Bool => $function::<bool>($($argument),*),
-            other => unreachable!("the cases know no dtype {other}"),
-        }
-    };
-}
+use demitasse::{Element, Scalar, with_element};
 
 pub fn tensor<'c>(
     ctx: &'c Context<'c>,
@@ -40,14 +22,14 @@ pub fn tensor<'c>(
             dims,
         )
     }
-    with_element!(dtype, typed(ctx, dims, data))
+    with_element!(dtype, T => typed::<T>(ctx, dims, data))
 }
 
 pub fn read(tensor: &Tensor) -> Result<Vec<Scalar>> {
     fn typed<T: Element>(tensor: &Tensor) -> Result<Vec<Scalar>> {
         Ok(tensor.to_vec::<T>()?.into_iter().map(Into::into).collect())
     }
-    with_element!(tensor.dtype(), typed(tensor))
+    with_element!(tensor.dtype(), T => typed::<T>(tensor))
 }
 
 /// NaN, infinities and integers must match exactly.

@@ -5,29 +5,10 @@ use core::mem::MaybeUninit;
 use core::ptr::{slice_from_raw_parts, slice_from_raw_parts_mut};
 
 use demitasse::pattern::MAX_AXES;
-use demitasse::{DType, Element, Result, Scalar, error};
+use demitasse::{DType, Element, Result, Scalar, error, with_element};
 
 use crate::Tensor;
 use crate::boundary::text::Text;
-
-/// Runs `$body` with `$T` as the element type of `$dtype`, among those that are built.
-macro_rules! with_element {
-    ($dtype:ident, $T:ident => $body:expr) => {
-        with_element!(@each $dtype, $T, $body;
-            F32 f32, F64 f64, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, Bool bool,
-            #[cfg(any(feature = "f16", not(target_os = "none")))] F16 demitasse::f16,
-            #[cfg(any(feature = "bf16", not(target_os = "none")))] BF16 demitasse::bf16)
-    };
-    (@each $dtype:ident, $T:ident, $body:expr; $($(#[$cfg:meta])? $name:ident $type:ty),*) => {
-        match $dtype {
-            $($(#[$cfg])? DType::$name if const { DType::$name.is_built() } => {
-                type $T = $type;
-                $body
-            })*
-            _ => Err(error!(Unsupported, "{} needs the Cargo feature of that name", $dtype)),
-        }
-    };
-}
 
 calls! {
     state;

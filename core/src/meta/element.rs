@@ -84,3 +84,38 @@ element!(half::f16, F16, Float, |x| Self::from_f32(x as f32), |x| {
 element!(half::bf16, BF16, Float, |x| Self::from_f32(x as f32), |x| {
     Self::from_f32(x as f32)
 });
+
+/// The types that `with_element!` names. Its callers cannot see this crate's features, so a type
+/// that is not built needs a stand-in, in an arm that is never taken.
+#[doc(hidden)]
+pub mod half_types {
+    #[cfg(not(feature = "bf16"))]
+    pub use core::primitive::f32 as Bf16;
+    #[cfg(not(feature = "f16"))]
+    pub use core::primitive::f32 as F16;
+    #[cfg(feature = "bf16")]
+    pub use half::bf16 as Bf16;
+    #[cfg(feature = "f16")]
+    pub use half::f16 as F16;
+}
+
+/// Evaluates `$body`, a `Result`, with `$T` as the Rust type of a dtype. A dtype that is not built
+/// links nothing, and gives an error.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_element {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::with_element!($dtype, $T => $body;
+            F32 f32, F64 f64, F16 $crate::half_types::F16, BF16 $crate::half_types::Bf16,
+            I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, Bool bool)
+    };
+    ($dtype:expr, $T:ident => $body:expr; $($name:ident $type:ty),*) => {
+        match $dtype {
+            $($crate::DType::$name if const { $crate::DType::$name.is_built() } => {
+                type $T = $type;
+                $body
+            })*
+            dtype => Err($crate::error!(Unsupported, "{} needs the Cargo feature of that name", dtype).into()),
+        }
+    };
+}

@@ -6,7 +6,7 @@ mod dtype;
 mod element;
 
 pub use dtype::DType;
-pub use element::{Element, Scalar};
+pub use element::{Element, Scalar, half_types};
 
 use crate::pattern::Pattern;
 
