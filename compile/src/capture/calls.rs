@@ -15,7 +15,7 @@ use demitasse_nn::Module;
 use demitasse_nn::optim::Replayable;
 
 use super::host_reads;
-use super::recorder::{Backup, Recording, read_on_host, vary};
+use super::recorder::{Backup, Recording, check_unobserved, read_on_host, vary};
 use super::staging::stage_early_writes;
 use crate::code::{BufferId, Code, Role, Task, Variable, View};
 use crate::owners::{Assumption, Gradient, HostState, Owners, Parameter, Since, Stored};
@@ -44,12 +44,7 @@ pub(crate) fn capture<'c, O: Replayable<'c>>(
     inputs: &[&Tensor<'c>],
     step: Step<'_, 'c, O>,
 ) -> Result<Captured<'c>> {
-    if ctx.is_observed() {
-        return Err(error!(
-            Unsupported,
-            "a captured step cannot capture another"
-        ));
-    }
+    check_unobserved(ctx)?;
     if !inputs.iter().all(|it| std::ptr::eq(it.context(), ctx)) {
         return Err(error!(
             ForeignContext,

@@ -1,4 +1,26 @@
 //! Notes what a context does during one call of a step.
+//!
+//! A replay trusts these notes, so safe code must be unable to add one, to hide one, or to take them:
+//!
+//! ```compile_fail,E0624
+//! demitasse::context().mention(|| demitasse::capture::Event::Made(0));
+//! ```
+//!
+//! ```compile_fail,E0624
+//! demitasse::context().notice(|| demitasse::capture::Event::Made(0)).unwrap();
+//! ```
+//!
+//! ```compile_fail,E0624
+//! demitasse::context().unobserved(|| ());
+//! ```
+//!
+//! ```compile_fail,E0133
+//! fn observe(observer: &dyn demitasse::capture::Observer<'static>) {
+//!     demitasse::context().observed(observer, || ());
+//! }
+//! ```
+
+#![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -6,7 +28,7 @@ use std::mem::{Discriminant, discriminant};
 use std::ops::Range;
 
 use demitasse_core::capture::{Event, Formula, Kernel, Observer, Place, RegionHandle, Source};
-use demitasse_core::device::{Kind, Params};
+use demitasse_core::device::{Kind, Map, Params};
 use demitasse_core::pattern::Pattern;
 use demitasse_core::{Context, DType, DeviceId, Error, Result, error};
 
@@ -77,8 +99,11 @@ impl<'c> Recording<'c> {
         ctx: &Context<'c>,
         f: impl FnOnce(&Recorder<'_, 'c>) -> Result<T>,
     ) -> Result<T> {
+        check_unobserved(ctx)?;
         let recorder = Recorder(RefCell::new(self));
-        let result = ctx.observed(&recorder, || f(&recorder))?;
+        // SAFETY: there is no other observer. This one only holds regions, and reads those that
+        // `back_up` and `add_upload` are given.
+        let result = unsafe { ctx.observed(&recorder, || f(&recorder))? };
         self.refusal.map_or(Ok(result), Err)
     }
 
@@ -194,7 +219,7 @@ impl<'c> Recording<'c> {
                     .map(|it| self.view(it))
                     .collect::<Result<_>>()?;
                 let task = Task::new(kernel, *params, inputs, self.view(&output)?);
-                self.add_kernel(kernel, Task { scratch, ..task });
+                self.add_kernel(kernel, Task { scratch, ..task })?;
             }
             Event::Uploaded(region, elements) => self.add_upload(&region, elements)?,
             // Nothing has to be known of zeros that the step made itself.
@@ -239,7 +264,7 @@ impl<'c> Recording<'c> {
         Ok(())
     }
 
-    fn add_kernel(&mut self, kernel: Kernel, mut task: Task) {
+    fn add_kernel(&mut self, kernel: Kernel, mut task: Task) -> Result {
         // A replay gives such a kernel its zeros.
         let is_its_zeroing = |last: &mut Task| last.output.buffer == task.output.buffer;
         if kernel.wants_zeros() {
@@ -247,11 +272,28 @@ impl<'c> Recording<'c> {
         }
         // An operation may first copy aside what it is about to overwrite.
         if kernel.kind() != Kind::Copy {
+            // Other params may hold axes and sizes, which were checked as they are now.
+            let factors = match kernel.kind() {
+                Kind::AddTo => 2,
+                Kind::Map(Map::AddOverSqrt) => 3,
+                _ => 0,
+            };
             for (place, formula) in std::mem::take(&mut self.next_varying).iter().enumerate() {
-                formula.inspect(|&formula| vary(&mut task, place, formula));
+                match *formula {
+                    Some(formula) if place < factors => vary(&mut task, place, formula),
+                    Some(_) => {
+                        return Err(error!(
+                            Unsupported,
+                            "a captured step cannot pass a learning rate to {}",
+                            kernel.name()
+                        ));
+                    }
+                    None => {}
+                }
             }
         }
         self.code.tasks.push(task);
+        Ok(())
     }
 
     fn add_upload(&mut self, region: &RegionHandle<'c>, elements: Range<usize>) -> Result {
@@ -314,6 +356,16 @@ impl<'c> Recording<'c> {
 pub(super) fn vary(task: &mut Task, place: usize, formula: usize) {
     task.varying[place] = Some(formula);
     task.params = Params::with_float(task.params, place, 0.0);
+}
+
+pub(super) fn check_unobserved(ctx: &Context<'_>) -> Result {
+    match ctx.is_observed() {
+        true => Err(error!(
+            Unsupported,
+            "a captured step cannot capture another"
+        )),
+        false => Ok(()),
+    }
 }
 
 pub(super) fn read_on_host() -> Error {

@@ -245,3 +245,36 @@ fn a_step_that_skips_a_bad_sample_is_not_captured_as_always_skipping() -> Result
     assert_eq!(outcome.unwrap_err().kind(), ErrorKind::NotFinite);
     Ok(())
 }
+
+/// A replay would put the rate in the place of the axes, which nothing would check.
+#[test]
+fn a_rate_cannot_stand_for_other_params() {
+    use demitasse::capture::Number;
+    use demitasse::nn::optim::Replayable;
+
+    refuse("cannot pass a learning rate to softmax", |_, sgd, x| {
+        sgd.visit_settings(&mut |settings| {
+            let rate = Number::rate(Some(x.context()), settings.lr);
+            Number::as_scalars([rate], |_| x.softmax(1).map(drop))
+        })
+    });
+}
+
+#[test]
+fn a_check_hides_nothing_from_a_capture() -> Result {
+    let ctx = demitasse::context();
+    let (count, x) = (ctx.ones([1])?, ctx.ones([64])?);
+    let mut program = Program::record(ctx, &count, &mut (), &[&x], |_, x| {
+        // It leaves ones in the work memory.
+        let total = x[0].gt(0)?.any([], false)?;
+        let unwritten = ctx.with_defaults(DType::Bool, || ctx.zeros([1]))?;
+        unwritten.fail_if(|| {
+            count.add_assign(1).unwrap();
+            demitasse::error!(Argument, "zeros are true")
+        })?;
+        Ok([total])
+    })?;
+    program.replay(&count, &mut (), &[&x])?;
+    assert_eq!(count.item::<f32>()?, 2.0);
+    Ok(())
+}

@@ -171,6 +171,19 @@ fn two_optimisers_keep_their_own_rates() -> Result {
 }
 
 #[test]
+fn a_step_that_goes_on_after_restoring_its_buffers_gets_their_old_values() -> Result {
+    compare_training(
+        |_| Ok(Sgd::new(0.1)),
+        |net, sgd, batch| {
+            // The classes are no input for it.
+            let failing = || net.forward(&batch[0]).and(net.forward(&batch[1]));
+            assert!(restore_buffers_on_error(net, failing).is_err());
+            net.train_step(sgd, batch)
+        },
+    )
+}
+
+#[test]
 fn a_failed_check_changes_no_parameter_and_training_goes_on() -> Result {
     let ctx = demitasse::context();
     let step = |net: &Net<'static>, adam: &mut Adam<'static>, batch: &[Tensor<'static>]| {

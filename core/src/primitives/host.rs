@@ -123,6 +123,10 @@ impl Tensor<'_> {
     #[inline]
     pub fn fail_if(&self, error: impl Fn() -> Error) -> Result {
         let ctx = self.context();
+        if ctx.is_observed() {
+            // A replay reads its bytes, even if it is zeros that have none yet.
+            self.prepare_read()?;
+        }
         if ctx.unobserved(|| self.item())? {
             // A step that went on from here would be captured on the course that it takes after a failure.
             ctx.mention(|| Event::Refuses(error()));
@@ -147,6 +151,20 @@ impl Tensor<'_> {
     /// As [`get`](Self::get), whatever the dtype.
     pub fn get_scalar(&self, index: impl AsRef<[usize]>) -> Result<Scalar> {
         with_any!(self.dtype(), T => self.get::<T>(index.as_ref()).map(Scalar::from))
+    }
+
+    /// As [`get`](Self::get), for a value that a replay finds or checks by itself. No capture sees it read.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn peek<T: Element, const N: usize>(&self, index: [usize; N]) -> Result<T> {
+        self.context().unobserved(|| self.get(index))
+    }
+
+    /// As [`peek`](Self::peek), for a tensor with no axes and of any dtype.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn peek_scalar(&self) -> Result<Scalar> {
+        self.context().unobserved(|| self.get_scalar([]))
     }
 
     /// # Safety

@@ -1,6 +1,5 @@
 //! Layer norm and batch norm.
 
-use demitasse_core::capture::Event;
 use demitasse_core::error::named;
 use demitasse_core::pattern::Pattern;
 use demitasse_core::{Context, DType, Result, Tensor, error};
@@ -190,7 +189,7 @@ impl<'c> BatchNorm<'c> {
     fn guarded_training_pass(&self, x: &Tensor<'c>) -> Result<Tensor<'c>> {
         let (ctx, mean, var) = (x.context(), &self.running_mean, &self.running_var);
         let old = ctx.no_grad(|| Result::Ok([mean.copy()?, var.copy()?]))?;
-        ctx.mention(|| Event::UndoesOnError);
+        ctx.undoes_on_error();
         let y = self.training_pass(x)?;
         ctx.no_grad(|| {
             check_statistics_finite(mean, var).or_else(|error| {

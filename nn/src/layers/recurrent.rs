@@ -350,7 +350,7 @@ fn padding_mask<'c>(x: &Tensor<'c>, time: isize, lengths: &Tensor<'c>) -> Result
     }
     let ctx = x.context();
     for extreme in [lengths.min_all()?, lengths.max_all()?] {
-        let length = i64::from_scalar(ctx.unobserved(|| extreme.get_scalar([]))?);
+        let length = i64::from_scalar(extreme.peek_scalar()?);
         if !(0..=frames as i64).contains(&length) {
             return Err(error!(
                 Argument,

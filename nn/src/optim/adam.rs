@@ -153,7 +153,7 @@ impl<'c, const DECOUPLED: bool> AdamFamily<'c, DECOUPLED> {
     ) -> Result {
         // A replay reads the counts for itself.
         let ctx = parameter.context();
-        let own_steps: i32 = ctx.unobserved(|| self.own_steps.get([slot.index]))?;
+        let own_steps: i32 = self.own_steps.peek([slot.index])?;
         let Ok(done) = usize::try_from(self.common_steps.saturating_add(own_steps)) else {
             return Err(error!(Argument, "a loaded step count is negative"));
         };

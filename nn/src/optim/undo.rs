@@ -1,6 +1,5 @@
 //! Taking back what the forward pass of a failed step wrote.
 
-use demitasse_core::capture::Event;
 use demitasse_core::error::named;
 use demitasse_core::{DType, Result, Tensor};
 
@@ -58,9 +57,9 @@ impl<'c> Copies<'c> {
             Ok(())
         })?;
         copies.each(model, |buffer, copy| {
-            // A replay keeps copies of its own.
-            buffer.context().mention(|| Event::UndoesOnError);
-            buffer.context().unobserved(|| copy.assign(buffer))
+            // A replay keeps copies of its own, so the passes drop these unless the step reads them.
+            buffer.context().undoes_on_error();
+            copy.assign(buffer)
         })?;
         Ok(copies)
     }

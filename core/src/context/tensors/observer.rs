@@ -1,4 +1,7 @@
 //! Tells a capture what a context does. Without the feature `capture`, none of this is linked.
+//!
+//! A replay runs what was reported with no further checks. So only this crate can report an event or hide
+//! one, and it runs no code of the user's while it hides them.
 
 #![allow(unsafe_code)]
 
@@ -132,16 +135,28 @@ impl<'c> Context<'c> {
     }
 
     /// Runs `f`, and tells `observer` what it does.
+    ///
+    /// # Safety
+    ///
+    /// The context [has no observer](Self::is_observed), which would miss what `f` does. And `observer`
+    /// is called in the middle of operations, so it runs none itself and ends no loan. It reads a region
+    /// only if that was `Uploaded`, or is older than this call and has been written.
     #[doc(hidden)]
-    pub fn observed<R>(&self, observer: &dyn Observer<'c>, f: impl FnOnce() -> R) -> R {
+    pub unsafe fn observed<R>(&self, observer: &dyn Observer<'c>, f: impl FnOnce() -> R) -> R {
         let _restore = self.observer.set(Some(NonNull::from(&observer).cast()));
         f()
     }
 
-    /// Runs `f`, and leaves it out of any capture.
+    /// Tells a capture that if the step fails, it gives its model's buffers their old values again.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn unobserved<R>(&self, f: impl FnOnce() -> R) -> R {
+    pub fn undoes_on_error(&self) {
+        self.mention(|| Event::UndoesOnError);
+    }
+
+    /// Runs `f`, and leaves it out of any capture. No region that it makes or writes may outlive it.
+    #[inline(always)]
+    pub(crate) fn unobserved<R>(&self, f: impl FnOnce() -> R) -> R {
         let _restore = self.observer.set(None);
         f()
     }
@@ -154,19 +169,22 @@ impl<'c> Context<'c> {
     }
 
     /// Tells the observer, if there is one.
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn notice<'a>(&self, event: impl FnOnce() -> Event<'a, 'c>) -> Result
+    pub(crate) fn notice<'a>(&self, event: impl FnOnce() -> Event<'a, 'c>) -> Result
     where
         'c: 'a,
     {
-        (self.ask_observer(|observer| observer.notice(event()))).unwrap_or(Ok(()))
+        if !self.is_observed() {
+            return Ok(());
+        }
+        // Making the event may run the user's code, which must not be hidden.
+        let event = event();
+        (self.ask_observer(|observer| observer.notice(event))).unwrap_or(Ok(()))
     }
 
     /// As [`notice`](Self::notice), where nothing can fail. The observer keeps its own errors.
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn mention<'a>(&self, event: impl FnOnce() -> Event<'a, 'c>)
+    pub(crate) fn mention<'a>(&self, event: impl FnOnce() -> Event<'a, 'c>)
     where
         'c: 'a,
     {

@@ -112,7 +112,7 @@ fn checked_lengths<'c>(
     let lengths = integers(name, lengths)?;
     let ctx = lengths.context();
     for extreme in [lengths.min_all()?, lengths.max_all()?] {
-        let length = i64::from_scalar(ctx.unobserved(|| extreme.get_scalar([]))?);
+        let length = i64::from_scalar(extreme.peek_scalar()?);
         if !(0..=most as i64).contains(&length) {
             return Err(error!(
                 Argument,
