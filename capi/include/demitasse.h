@@ -814,7 +814,7 @@ dmt_status dmt_dropout(dmt_context *ctx, dmt_tensor x, double p, uint64_t *rng, 
 #define DMT_RESIZE_LINEAR 2
 
 /* How windows slide, for height and width. A call with a single axis reads the first. The
- * plainest is {{1, 1}, {1, 1}}. */
+ * plainest is {.stride = {1, 1}, .dilation = {1, 1}}. */
 typedef struct dmt_window {
     size_t stride[2];
     size_t dilation[2];
@@ -822,6 +822,8 @@ typedef struct dmt_window {
     size_t after[2];
     /* A DMT_PADDING_ constant. */
     uint32_t padding;
+    /* Room for later fields. Leave it zero. */
+    size_t reserved[7];
 } dmt_window;
 
 /* As dmt_conv1d, with any padding. `pad_mode` is a DMT_PAD_ constant; any but DMT_PAD_ZEROS
@@ -1206,6 +1208,8 @@ typedef struct dmt_audio_sizes {
     size_t frame_width;
     /* The frames in a whole stream of the given length. */
     size_t num_frames;
+    /* Room for later fields, which gets zeros. */
+    size_t reserved[5];
 } dmt_audio_sizes;
 
 /* Gives the options of a DMT_AUDIO_ preset. In these calls `reason` is as for dmt_context_new. */

@@ -8,6 +8,7 @@ use demitasse::dlpack::{DLManagedTensor, DLManagedTensorVersioned};
 
 use crate::api::audio::Audio;
 use crate::api::outside::Notify;
+use crate::api::safetensors::NamePointer;
 use crate::api::store::{EraseFlash, ReadFlash, WriteFlash};
 use crate::state::{Allocate, Release, State};
 
@@ -42,6 +43,7 @@ c_types! {
     isize => "ptrdiff_t {}",
     usize => "size_t {}",
     c_void => "void {}",
+    NamePointer => "char *const {}",
     State => "dmt_context {}",
     Audio => "dmt_audio {}",
     DLManagedTensor => "struct DLManagedTensor {}",
@@ -124,13 +126,14 @@ impl Header {
 fn the_header_is_current() {
     use crate::api::*;
     use crate::boundary::{status, types};
+    use crate::state::config;
 
     type Part = fn(&mut Header);
     #[rustfmt::skip]
     let sections: &[(&str, &[Part])] = &[
         ("Statuses", &[status::types, status::constants]),
         ("Handles and dtypes", &[types::types, types::constants]),
-        ("Contexts", &[context::constants, context::types, context::functions, context::calls]),
+        ("Contexts", &[config::constants, config::types, context::types, context::functions, context::calls]),
         ("Planned memory", &[plans::types, plans::functions, plans::calls]),
         ("Releasing handles", &[handles::calls]),
         ("New tensors", &[creation::calls]),

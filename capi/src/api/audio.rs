@@ -78,8 +78,13 @@ types! {
         frame_width: usize,
         /// The frames in a whole stream of the given length.
         num_frames: usize,
+        /// Room for later fields, which gets zeros.
+        reserved: [usize; 5],
     };
 }
+
+// Compiled programs rely on this size, so a new field takes its room from `reserved`.
+const _: () = assert!(size_of::<AudioSizes>() == size_of::<[usize; 8]>());
 
 /// Converts the options both ways, given the fields that are the same in C and in Rust.
 macro_rules! conversions {
@@ -150,6 +155,7 @@ functions! {
                     buffer_bytes: buffer_bytes(&options),
                     frame_width: options.frame_width(),
                     num_frames: options.num_frames(samples),
+                    reserved: Default::default(),
                 })
             })
         }

@@ -1,45 +1,15 @@
 //! Making and destroying a context, its messages and its memory report.
 
-use core::convert::identity;
-use core::ffi::{c_char, c_int, c_void};
+use core::ffi::{c_char, c_void};
 use core::fmt::Display;
 use core::slice;
 
 use crate::boundary::arguments::Plain;
 use crate::boundary::status::{DMT_ARGUMENT, DMT_BUSY, DMT_NULL_POINTER, DMT_OK, Status};
 use crate::boundary::text::Text;
-use crate::state::{Allocate, Entered, Refusal, Release, State};
-
-constants! {
-    c_int, identity;
-    /// Plain loops on the calling thread.
-    DMT_DEVICE_PORTABLE = 0,
-    /// Vector instructions and threads. Not on bare metal.
-    DMT_DEVICE_CPU = 1,
-}
+use crate::state::{Config, Entered, Refusal, State};
 
 types! {
-    /// How to make a context. Zero it, then set `handles`, and either `memory` or both callbacks.
-    struct Config as dmt_config {
-        /// The most handles that can be live at once.
-        handles: usize,
-        /// A second buffer, at any address, for the tensors' data.
-        memory: *mut c_void,
-        memory_bytes: usize,
-        /// Gives a block with that alignment, a power of two, or null if there is no room.
-        allocate: Option<Allocate>,
-        /// Takes a block back, with the numbers that it was asked for with.
-        release: Option<Release>,
-        /// Is passed to both callbacks.
-        user: *mut c_void,
-        /// A DMT_DEVICE_ constant.
-        device: c_int,
-        /// For DMT_DEVICE_CPU: this many threads, the caller's included, which end with the context.
-        /// With 0 it shares one for each core with other such contexts, and those never end.
-        threads: usize,
-        /// Room for later fields. Leave it zero.
-        reserved: [usize; 8],
-    };
     /// What a context uses now, and the most that it has used.
     struct Report as dmt_report {
         handles: usize,
@@ -67,8 +37,7 @@ types! {
 
 impl Plain for Report {}
 
-// Compiled programs rely on these sizes, so a new field takes its room from `reserved`.
-const _: () = assert!(size_of::<Config>() == size_of::<[usize; 16]>());
+// Compiled programs rely on this size, so a new field takes its room from `reserved`.
 const _: () = assert!(size_of::<Report>() == size_of::<[usize; 20]>());
 
 functions! {

@@ -11,7 +11,7 @@ calls! {
     /// Plain gradient descent. Like every optimiser it holds on to its parameters, and uses their
     /// gradients in the default graph.
     fn dmt_sgd_new(parameters[count]: TensorList, lr: f64) -> out: Stored<dyn Trainer> {
-        new_trainer(state, Sgd::new(lr), parameters)
+        new_trainer(state.storage, Sgd::new(lr), parameters)
     }
 
     /// Gradient descent with momentum and weight decay, either of which may be 0.
@@ -23,7 +23,7 @@ calls! {
         nesterov: bool,
     ) -> out: Stored<dyn Trainer> {
         let sgd = Sgd::with_momentum(&*parameters, lr, momentum)?.weight_decay(weight_decay);
-        new_trainer(state, sgd.nesterov(nesterov), parameters)
+        new_trainer(state.storage, sgd.nesterov(nesterov), parameters)
     }
 
     /// Adam, whose weight decay is added to the gradient. Usual settings are 0.9, 0.999, 1e-8 and 0.
@@ -36,7 +36,7 @@ calls! {
         weight_decay: f64,
     ) -> out: Stored<dyn Trainer> {
         let adam = Adam::new(&*parameters, lr)?.betas(beta1, beta2).eps(eps);
-        new_trainer(state, adam.weight_decay(weight_decay), parameters)
+        new_trainer(state.storage, adam.weight_decay(weight_decay), parameters)
     }
 
     /// Adam whose weight decay shrinks the parameters directly.
@@ -49,7 +49,7 @@ calls! {
         weight_decay: f64,
     ) -> out: Stored<dyn Trainer> {
         let adam = AdamW::new(&*parameters, lr)?.betas(beta1, beta2).eps(eps);
-        new_trainer(state, adam.weight_decay(weight_decay), parameters)
+        new_trainer(state.storage, adam.weight_decay(weight_decay), parameters)
     }
 
     /// Updates every parameter that has a gradient or, on failure, none. A setting that is out of its

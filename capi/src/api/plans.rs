@@ -5,10 +5,10 @@ use core::ffi::{c_char, c_void};
 use demitasse::alloc::Plan;
 use demitasse::error;
 
-use super::context::{Config, answer, make_context};
+use super::context::{answer, make_context};
 use crate::boundary::arguments::Plain;
 use crate::boundary::status::Status;
-use crate::state::{Role, State, planning};
+use crate::state::{Config, Role, State, planning};
 
 types! {
     /// A fixed place for the data of every tensor of a program, and the sizes that it needs.

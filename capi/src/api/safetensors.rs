@@ -33,13 +33,6 @@ pub struct NamePointer(*const c_char);
 
 impl Plain for NamePointer {}
 
-#[cfg(test)]
-impl crate::header::CType for NamePointer {
-    fn declare(name: &str) -> std::string::String {
-        std::format!("char *const {name}")
-    }
-}
-
 calls! {
     state;
 

@@ -34,7 +34,7 @@ constants! {
 
 types! {
     /// How windows slide, for height and width. A call with a single axis reads the first. The
-    /// plainest is {{1, 1}, {1, 1}}.
+    /// plainest is {.stride = {1, 1}, .dilation = {1, 1}}.
     struct Window as dmt_window {
         stride: [usize; 2],
         dilation: [usize; 2],
@@ -42,8 +42,13 @@ types! {
         after: [usize; 2],
         /// A DMT_PADDING_ constant.
         padding: u32,
+        /// Room for later fields. Leave it zero.
+        reserved: [usize; 7],
     };
 }
+
+// Compiled programs rely on this size, so a new field takes its room from `reserved`.
+const _: () = assert!(size_of::<Window>() == size_of::<[usize; 16]>());
 
 fn first<const N: usize>(pair: [usize; 2]) -> [usize; N] {
     core::array::from_fn(|axis| pair[axis])
@@ -76,7 +81,14 @@ fn pairs(amounts: &[isize]) -> Result<&[[isize; 2]]> {
 }
 
 impl Window {
+    /// Every call that takes a window comes here.
     fn padding<const N: usize>(&self) -> Result<Padding<N>> {
+        if self.reserved.iter().any(|&word| word != 0) {
+            return Err(error!(
+                Unsupported,
+                "window has a field that this version lacks: zero it, or link a later one"
+            ));
+        }
         match self.padding {
             DMT_PADDING_GIVEN => Ok(Padding::sides(first(self.before), first(self.after))),
             DMT_PADDING_SAME => Ok(Padding::Same),

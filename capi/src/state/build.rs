@@ -9,9 +9,9 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 use demitasse::alloc::Meter;
 use demitasse::{Arena, Context, Device, Portable, Storage};
 
+use super::config::{Config, DMT_DEVICE_CPU, DMT_DEVICE_PORTABLE};
 use super::handles::{Handles, MOST_HANDLES};
 use super::{Delegate, Source, State, seal_for};
-use crate::api::context::{Config, DMT_DEVICE_CPU, DMT_DEVICE_PORTABLE};
 use crate::boundary::status::{self, DMT_ARGUMENT, DMT_NULL_POINTER, DMT_TABLES_FULL, Status};
 
 /// There is no context yet to keep an error, so the reason is a constant.

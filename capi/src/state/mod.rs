@@ -1,6 +1,7 @@
 //! What lives in the caller's buffer.
 
 mod build;
+pub mod config;
 mod exports;
 mod handles;
 #[forbid(unsafe_code)]
@@ -22,9 +23,9 @@ use exports::Exports;
 use handles::Handles;
 
 pub use build::Refusal;
+pub use config::Config;
 pub use handles::Object;
-pub use planning::Role;
-pub use source::{Allocate, Delegate, Release, Source};
+pub use source::{Allocate, Delegate, Release, Role, Source};
 pub use stored::{Stored, TensorList};
 #[cfg(feature = "autograd")]
 pub use trainer::{Trainer, new_trainer};
@@ -143,7 +144,6 @@ fn claim(flag: &AtomicBool) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::context::Config;
     use crate::boundary::enter;
     use crate::boundary::status::{DMT_INTERNAL, DMT_OK};
 

@@ -10,15 +10,9 @@ use demitasse::Storage;
 use demitasse::alloc::{DryRun, Plan, Planned, Planner};
 
 use super::build::{Buffer, Refusal, Rest, TensorMemory, borrow, check_buffer, overlap};
-use super::{Delegate, Source, State};
-use crate::api::context::{Config, DMT_DEVICE_PORTABLE};
+use super::config::{Config, DMT_DEVICE_PORTABLE};
+use super::{Delegate, Role, Source, State};
 use crate::boundary::status::{self, DMT_ARGUMENT};
-
-/// What a context has to do with a plan.
-pub enum Role {
-    Records(&'static Planner<'static, &'static dyn Storage>),
-    Follows(&'static Planned<'static>),
-}
 
 /// # Safety
 ///

@@ -4,9 +4,8 @@ use core::alloc::Layout;
 use core::ffi::c_void;
 use core::ptr::NonNull;
 
+use demitasse::alloc::{Planned, Planner};
 use demitasse::{Arena, Error, Result, Storage, error};
-
-use super::Role;
 
 pub type Allocate = unsafe extern "C" fn(*mut c_void, usize, usize) -> *mut c_void;
 pub type Release = unsafe extern "C" fn(*mut c_void, *mut c_void, usize, usize);
@@ -28,6 +27,12 @@ pub enum Delegate {
     },
     /// The tensors' data is the role's concern, and `source` gives all other blocks.
     Planning { source: &'static Source, role: Role },
+}
+
+/// What a context has to do with a plan.
+pub enum Role {
+    Records(&'static Planner<'static, &'static dyn Storage>),
+    Follows(&'static Planned<'static>),
 }
 
 impl Source {

@@ -6,9 +6,9 @@ use core::ptr::NonNull;
 
 use demitasse::nn::Module;
 use demitasse::nn::optim::{Adam, AdamW, Optimizer, Sgd};
-use demitasse::{Error, Result, error};
+use demitasse::{Error, Result, Storage, error};
 
-use super::{State, Stored, TensorList};
+use super::{Stored, TensorList};
 use crate::Tensor;
 
 /// A trait, not an enum, so that firmware links only the optimisers that it makes.
@@ -126,7 +126,7 @@ impl dyn Trainer {
 }
 
 pub fn new_trainer(
-    state: &State,
+    storage: &'static dyn Storage,
     optimizer: impl Optimizer<'static> + 'static,
     parameters: TensorList,
 ) -> Result<Stored<dyn Trainer>> {
@@ -135,7 +135,7 @@ pub fn new_trainer(
         parameters,
         shown: Cell::new(None),
     };
-    let node = Stored::new(state.storage, training)?.into_raw();
+    let node = Stored::new(storage, training)?.into_raw();
     // SAFETY: the same node, unsized.
     Ok(unsafe { Stored::<dyn Trainer>::from_raw(node) })
 }

@@ -71,7 +71,9 @@ static void check_misuse(void) {
     bad = options, bad.reserved[7] = 1;
     REFUSED(DMT_UNSUPPORTED, "lacks", dmt_audio_new(buffer, sizeof buffer, &bad, &audio, &reason));
     REFUSED(DMT_NULL_POINTER, "null", dmt_audio_new(NULL, sizeof buffer, &options, &audio, &reason));
+    sizes.reserved[0] = sizes.reserved[4] = 1;
     OK(dmt_audio_measure(&options, 0, &sizes, NULL));
+    CHECK(sizes.reserved[0] == 0 && sizes.reserved[4] == 0);
     REFUSED(DMT_OUT_OF_MEMORY, "buffer_bytes", dmt_audio_new(buffer, sizes.buffer_bytes - 1, &options, &audio, &reason));
     CHECK(!audio);
 

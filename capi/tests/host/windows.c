@@ -26,6 +26,11 @@ static void convolutions(void) {
     dmt_tensor out;
     FAILS(DMT_ARGUMENT, "5 is no DMT_PAD_", dmt_conv1d_with(ctx, row, taps, DMT_NONE, &window, 1, 5, &out));
     FAILS(DMT_NULL_POINTER, "window is null", dmt_conv_transpose1d(ctx, row, taps, DMT_NONE, NULL, 1, 0, &out));
+    window.reserved[6] = 1;
+    FAILS(DMT_UNSUPPORTED, "lacks", dmt_conv1d_with(ctx, row, taps, DMT_NONE, &window, 1, DMT_PAD_ZEROS, &out));
+    FAILS(DMT_UNSUPPORTED, "lacks", dmt_conv_transpose1d(ctx, row, taps, DMT_NONE, &window, 1, 0, &out));
+    FAILS(DMT_UNSUPPORTED, "lacks", dmt_max_pool1d_with(ctx, row, 2, &window, false, &out));
+    window.reserved[6] = 0;
     window.padding = 3;
     FAILS(DMT_ARGUMENT, "3 is no DMT_PADDING_", dmt_max_pool1d_with(ctx, row, 2, &window, false, &out));
 }
