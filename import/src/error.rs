@@ -59,6 +59,8 @@ pub struct Error(Box<Details>);
 struct Details {
     kind: ErrorKind,
     message: String,
+    /// The length of the message's end that says what is wrong, and not where.
+    cause_len: usize,
     path: Option<PathBuf>,
     unsupported: Vec<Unsupported>,
 }
@@ -67,6 +69,7 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
         Self(Box::new(Details {
             kind,
+            cause_len: message.len(),
             message,
             path: None,
             unsupported: Vec::new(),
@@ -89,22 +92,16 @@ impl Error {
         &self.0.unsupported
     }
 
-    /// The same kind and words as core's error, which a captured step must give. That holds only a few
-    /// bytes of text, so each distinct message is kept until the process ends.
+    /// The same kind and words as core's error, which a captured step must give.
+    ///
+    /// That holds only a few words, so each distinct message is kept until the process ends, up to about
+    /// a mebibyte in all. Beyond that, a new one has only its kind and the first words of its cause.
     // A `From` would be handier, but the first one for core's error stops users' closures from
     // inferring their error type.
     pub fn into_core(self) -> demitasse_core::Error {
-        type Messages = HashMap<(ErrorKind, String), &'static Message>;
-        static MESSAGES: LazyLock<Mutex<Messages>> = LazyLock::new(Mutex::default);
-        // Braces in a name must not be taken for the place of a value.
-        let text = self.to_string().replace("{}", "{ }");
-        let mut messages = MESSAGES.lock().unwrap_or_else(PoisonError::into_inner);
-        let message = messages
-            .entry((self.kind(), text))
-            .or_insert_with_key(|(kind, text)| {
-                Box::leak(Box::new(Message::new(*kind, text.clone().leak())))
-            });
-        demitasse_core::Error::new(message, &[])
+        static KEPT: LazyLock<Mutex<Kept>> = LazyLock::new(Mutex::default);
+        let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+        kept.convert(&self)
     }
 
     pub(crate) fn message(&self) -> &str {
@@ -120,6 +117,42 @@ impl Error {
     pub(crate) fn in_file(mut self, path: &Path) -> Self {
         self.0.path.get_or_insert_with(|| path.into());
         self
+    }
+}
+
+/// The messages that core's errors point to, and which therefore are never freed.
+#[derive(Default)]
+struct Kept {
+    messages: HashMap<(ErrorKind, &'static str), &'static Message>,
+    bytes: usize,
+}
+
+impl Kept {
+    const MOST_BYTES: usize = 1 << 20;
+    /// What a message takes beside its text, here and in the table.
+    const OVERHEAD: usize = 128;
+
+    fn convert(&mut self, error: &Error) -> demitasse_core::Error {
+        // Braces in a name must not be taken for the place of a value.
+        let (kind, text) = (error.kind(), error.to_string().replace("{}", "{ }"));
+        let has_room = self.bytes + text.len() + Self::OVERHEAD <= Self::MOST_BYTES;
+        if has_room || self.messages.contains_key(&(kind, &text)) {
+            return demitasse_core::Error::new(self.keep(kind, &text), &[]);
+        }
+        let cause = &error.message()[error.message().len() - error.0.cause_len..];
+        let brief = self.keep(kind, "{} (run the model itself for the whole message)");
+        demitasse_core::Error::new(brief, &[Printable(cause).to_string().as_str().into()])
+    }
+
+    fn keep(&mut self, kind: ErrorKind, text: &str) -> &'static Message {
+        if let Some(message) = self.messages.get(&(kind, text)) {
+            return message;
+        }
+        let text = &*Box::leak(Box::<str>::from(text));
+        let message = &*Box::leak(Box::new(Message::new(kind, text)));
+        self.bytes += text.len() + Self::OVERHEAD;
+        self.messages.insert((kind, text), message);
+        message
     }
 }
 
@@ -175,5 +208,24 @@ impl fmt::Display for Printable<'_> {
                 false => f.write_char(it),
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_messages_kept_for_core_are_bounded() {
+        let (mut kept, name) = (Kept::default(), "n".repeat(1000));
+        let error = |number| fault!(Index, "no row {number}").within("GATHER", &name);
+        for number in 0..3000 {
+            let converted = kept.convert(&error(number));
+            assert_eq!(converted.kind(), ErrorKind::Index);
+            assert!(converted.to_string().contains(&format!("no row {number}")));
+        }
+        let leaked: usize = kept.messages.keys().map(|it| it.1.len()).sum();
+        assert!(leaked <= 1 << 20, "{leaked}");
+        assert_eq!(kept.convert(&error(0)).to_string(), error(0).to_string());
     }
 }
