@@ -73,6 +73,8 @@ fn calibration_reports_and_refuses_samples_that_do_not_fit() {
         &refusal(calibrate(&flat)),
         &["flat.npy: the samples must be f32"],
     );
+    let zeros = scratch.save("zeros.npy", &load(&case.input(0)).zeros_like().unwrap());
+    assert_has(&refusal(calibrate(&zeros)), &["input 0 is one number"]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod convert;
 mod followers;
 mod layers;
 mod ranges;
+mod samples;
 
 use demitasse_core::error::named;
 use demitasse_core::{Result, Tensor, error};
@@ -20,7 +21,8 @@ impl<'c> Program<'c> {
     ///
     /// Call it on a program from [`record`](Self::record) that has no optimiser, and
     /// [`optimize`](Self::optimize) that afterwards. Each sample is a list of inputs. They are replayed
-    /// in turn, which moves any state on, and each value gets the range that it took.
+    /// in turn, which moves any state on, and each value gets the range that it took. Samples that
+    /// are all one number, such as zeros, give no range and are refused.
     ///
     /// ```
     /// use demitasse::compile::Program;
@@ -49,6 +51,7 @@ impl<'c> Program<'c> {
             let passes = [Pass::DeadWork, Pass::Copies, Pass::Constants, Pass::Norms];
             self.optimize(passes.into_iter().fold(Passes::none(), Passes::with))?;
             let ranges = ranges::measure(self, model, samples)?;
+            samples::check_varied(self.code(), samples)?;
             let constants = convert::constants(self)?;
             let mut layers = 0;
             self.rewrite(|code, tracer| {

@@ -67,3 +67,28 @@ fn a_calibrated_network_stays_close_and_keeps_its_values_as_levels() -> Outcome 
     }
     trial.finish()
 }
+
+#[test]
+fn an_input_of_one_number_is_refused_if_it_alone_feeds_a_layer() -> Outcome {
+    let (ctx, rng) = (demitasse::context(), &mut Rng::new(0));
+    let (weight, varied) = (ctx.randn([4, 8], rng)?, ctx.randn([1, 8], rng)?);
+    let (zeros, ones) = (ctx.zeros([1, 8])?, ctx.ones([1, 8])?);
+    let quantize = |samples: &[[&T; 3]]| {
+        let mut program = Program::record(ctx, &weight, &mut (), &[&varied; 3], |_, x| {
+            let masked = x[0].mul(&x[1])?.linear(&weight, None)?;
+            Ok([masked.add(&x[2].tanh()?.linear(&weight, None)?)?])
+        })?;
+        let samples = samples.iter().map(|it| it.map(T::clone).to_vec());
+        program.quantize(&weight, &Vec::from_iter(samples))
+    };
+    assert_eq!(quantize(&[[&varied, &ones, &varied]])?, 2);
+    assert_eq!(quantize(&[[&zeros; 3], [&ones; 3]])?, 2);
+    for flat in [&zeros, &ones] {
+        let error = quantize(&[[&varied, &ones, flat]; 2]).unwrap_err();
+        assert!(
+            error.to_string().contains("input 2 is one number"),
+            "{error}"
+        );
+    }
+    Ok(())
+}
