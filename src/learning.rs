@@ -79,8 +79,8 @@ impl Recipe {
     /// `inputs` fix the dims of a batch. With none, each dim that the model leaves open is 1. The step
     /// takes `head_rate` and `rate` if it trains both the head's weight and others, and else just `rate`.
     /// Weights that get no gradient are frozen again. Of the `options`, this sets the labels, the names
-    /// of the rates, and the outputs of any known answer. It adds the model's layers, the loss and the
-    /// optimiser to the [identity](Options::identity), so saves outlive a new build of the same recipe.
+    /// of the rates, and the outputs of any known answer. It adds a checksum of the model's file, the loss
+    /// and the optimiser to the [identity](Options::identity), so saves outlive a new build of the same recipe.
     pub fn emit<'c>(
         &self,
         model: &mut Model<'c>,
@@ -122,33 +122,26 @@ impl Recipe {
             Optimizer::Sgd => self.record(model, &batch, &groups, |_| Ok(Sgd::new(RATE))),
         }?;
 
-        let label = |port: Port| Label::new(port.name, port.quantization);
-        options.outputs = model.outputs().into_iter().map(label).collect();
-        options.inputs = model.inputs().into_iter().map(label).collect();
-        for (label, input) in options.inputs.iter_mut().zip(&batch) {
-            label.quantization.take_if(|_| input.dtype().is_float());
-        }
+        describe(&mut options, model, &batch);
         let rates = &["head_rate", "rate"][2 - groups.len()..];
         options.rates = rates.iter().map(ToString::to_string).collect();
-        *options.identity.get_or_insert_default() += &lift(self.identity(model))?;
+        *options.identity.get_or_insert_default() += &self.identity();
         prediction.emit_with_training(step, &options)
     }
 
-    /// What a save depends on, besides the model's tensors. Devices keep a hash of this very text.
-    fn identity(&self, model: &Model<'_>) -> import::Result<String> {
-        let description = model.describe()?;
-        let mut text = format!("\n{:?} {:?}", self.loss, self.optimizer);
-        for layer in &description.layers {
-            text += &format!("\n{} {}", layer.operator, layer.name);
-            for (scale, zero_point) in layer.outputs.iter().filter_map(|it| it.quantization) {
-                text += &format!(" {} {zero_point}", scale.to_bits());
-            }
-        }
-        for port in description.inputs.iter().chain(&description.outputs) {
-            let (scale, zero_point) = port.quantization.unwrap_or_default();
-            text += &format!("\n{} {} {zero_point}", port.name, scale.to_bits());
-        }
-        Ok(text)
+    /// What a save depends on, besides the model. Devices keep a hash of this very text.
+    fn identity(&self) -> String {
+        let loss = match self.loss {
+            Loss::CrossEntropy => "cross-entropy",
+            Loss::BinaryCrossEntropy => "binary-cross-entropy",
+            Loss::MeanSquaredError => "mse",
+        };
+        let optimizer = match self.optimizer {
+            Optimizer::Adam => "adam",
+            Optimizer::Momentum => "momentum",
+            Optimizer::Sgd => "sgd",
+        };
+        format!("\nloss {loss}\noptimizer {optimizer}")
     }
 
     /// Gives the names that each pattern has chosen.
@@ -240,6 +233,24 @@ impl Recipe {
                 Ok([loss])
             },
         )
+    }
+}
+
+/// Labels the inputs and the outputs as the model does, and adds the model to the identity. `inputs` are
+/// those that it is captured on.
+#[doc(hidden)]
+pub fn describe(options: &mut Options<'_>, model: &Model<'_>, inputs: &[Tensor<'_>]) {
+    let label = |port: Port| Label::new(port.name, port.quantization);
+    options.outputs = model.outputs().into_iter().map(label).collect();
+    options.inputs = model.inputs().into_iter().map(label).collect();
+    for (label, input) in options.inputs.iter_mut().zip(inputs) {
+        label.quantization.take_if(|_| input.dtype().is_float());
+    }
+    // Devices keep a hash of this very text. The emitter adds the tensors, which tell of a new head.
+    let identity = options.identity.get_or_insert_default();
+    *identity += &format!("\nfile {:08x}", model.checksum());
+    for output in &options.outputs {
+        *identity += &format!("\noutput {}", output.name);
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use demitasse::Rng;
 use demitasse::compile::emit::{Options, Target};
+use demitasse::learning::describe;
 
 use crate::calibration::Calibration;
 use crate::firmware;
@@ -61,10 +62,7 @@ impl Compile {
         };
         firmware::check(&model, &inputs)?;
         let stem = self.model.file_stem().unwrap_or_default().to_string_lossy();
-        let mut options = firmware::options(
-            &model,
-            &self.name.unwrap_or_else(|| Options::name_like(&stem)),
-        );
+        let mut options = Options::new(&self.name.unwrap_or_else(|| Options::name_like(&stem)));
         (
             options.target,
             options.ram,
@@ -86,6 +84,7 @@ impl Compile {
             let mut program = self.calibration.program(&model, &inputs, out)?;
             options.known_answer = answer(program.replay(&model, &mut (), &samples)?.to_vec());
             model.reset()?;
+            describe(&mut options, &model, &inputs);
             program.emit(&options)?
         };
         emitted.write_crate(&self.out)?;

@@ -4,7 +4,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use demitasse::compile::emit::Target;
+use demitasse::compile::emit::{Options, Target};
+use demitasse::learning::describe;
 
 use crate::calibration::Calibration;
 use crate::{firmware, run};
@@ -36,7 +37,8 @@ impl Emulate {
         let model = firmware::open(&self.model)?;
         let inputs = firmware::read_inputs(&model, &self.inputs)?;
         firmware::check(&model, &inputs)?;
-        let mut options = firmware::options(&model, "model");
+        let mut options = Options::new("model");
+        describe(&mut options, &model, &inputs);
         options.target = self.target;
         let emitted = self
             .calibration

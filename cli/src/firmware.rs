@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use demitasse::compile::emit::{Label, Options};
-use demitasse::import::{Model, Port};
+use demitasse::import::Model;
 use demitasse::quantized::Quantization;
 use demitasse::{Cpu, DType, Hosted, Tensor};
 
@@ -41,12 +40,4 @@ pub fn read_inputs(model: &Model<'_>, paths: &[PathBuf]) -> Result<Vec<Tensor<'s
 pub fn check(model: &Model<'static>, inputs: &[Tensor<'static>]) -> Result<()> {
     model.run(&Vec::from_iter(inputs))?;
     Ok(model.reset()?)
-}
-
-pub fn options(model: &Model<'_>, name: &str) -> Options<'static> {
-    let label = |port: Port| Label::new(port.name, port.quantization);
-    let mut options = Options::new(name);
-    options.inputs = model.inputs().into_iter().map(label).collect();
-    options.outputs = model.outputs().into_iter().map(label).collect();
-    options
 }

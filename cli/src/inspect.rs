@@ -1,12 +1,11 @@
 //! `demitasse inspect`.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use demitasse::formats;
-use demitasse::import::{Description, Dim, Format, Layer, Model, Port, Weight};
+use demitasse::import::{Description, Dim, Layer, Model, Port, Weight, is_model};
 
 use crate::inputs;
 use crate::table::{self, Column::*};
@@ -47,21 +46,6 @@ impl Inspect {
         let inputs = inputs::read(&model, &self.inputs)?;
         Ok(model.describe_for(&Vec::from_iter(&inputs))?)
     }
-}
-
-/// By its first bytes. Failing that, by its name, so that a damaged model is reported as one, and one of
-/// Keras with how to convert it.
-fn is_model(path: &Path) -> bool {
-    let mut start = Vec::new();
-    // What is read from a pipe would be lost. A file that cannot be read is reported by its reader.
-    if path.is_file() {
-        let _ = File::open(path).and_then(|file| file.take(16).read_to_end(&mut start));
-    }
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let is_named_so = ["tflite", "onnx", "keras", "h5"]
-        .iter()
-        .any(|it| extension == *it);
-    Format::of(&start).is_some() || is_named_so || path.join("saved_model.pb").is_file()
 }
 
 fn print_ports(out: &mut dyn Write, model: &Description) -> io::Result<()> {

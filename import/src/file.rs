@@ -11,8 +11,6 @@ use crate::graph::Graph;
 use crate::limits::FILE_BYTES;
 use crate::{onnx, tflite};
 
-const SAVED_MODEL: &str = "saved_model.pb";
-
 /// A format of model files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -74,17 +72,40 @@ impl Format {
 pub(crate) fn parse(bytes: Bytes, path: Option<&Path>) -> Result<(Format, Graph)> {
     check_size(bytes.len() as u64)?;
     let format = Format::require(&bytes)?;
-    let graph = match format {
-        Format::Tflite => tflite::read(bytes)?,
-        Format::Onnx => onnx::read(bytes, path)?,
+    let mut graph = match format {
+        Format::Tflite => tflite::read(bytes.clone())?,
+        Format::Onnx => onnx::read(bytes.clone(), path)?,
     };
+    // The reader has summed any outside data.
+    let mut sum = crc32fast::Hasher::new_with_initial(graph.checksum);
+    sum.update(&bytes);
+    graph.checksum = sum.finalize();
     Ok((format, graph))
 }
 
+/// Whether a file is meant as a model, so that opening it as one works or says best what to do. It goes
+/// by the first bytes and else by the name, for a damaged model or one that must be converted.
+#[doc(hidden)]
+pub fn is_model(path: &Path) -> bool {
+    let mut start = Vec::new();
+    // What is read from a pipe would be lost. A file that cannot be read is reported by its reader.
+    if path.is_file() {
+        let _ = File::open(path).and_then(|file| file.take(16).read_to_end(&mut start));
+    }
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let is_named_so = matches!(extension.to_str(), Some("tflite" | "onnx" | "keras" | "h5"));
+    Format::of(&start).is_some() || is_named_so || is_saved_model(path)
+}
+
+/// Its graph starts as an ONNX file does, so only the name tells.
+fn is_saved_model(path: &Path) -> bool {
+    const GRAPH: &str = "saved_model.pb";
+    path.ends_with(GRAPH) || path.join(GRAPH).is_file()
+}
+
 pub(crate) fn open(path: &Path) -> Result<(Format, Graph)> {
-    // Its graph starts as an ONNX file does, so only the name tells.
     ensure!(
-        !path.ends_with(SAVED_MODEL) && !path.join(SAVED_MODEL).is_file(),
+        !is_saved_model(path),
         Format,
         "this is a SavedModel of TensorFlow: convert it to .tflite"
     );

@@ -49,6 +49,6 @@ mod model;
 
 pub use description::{Description, Layer, Port, Weight};
 pub use error::{Error, Printable, Result, Unsupported};
-pub use file::Format;
+pub use file::{Format, is_model};
 pub use graph::Dim;
 pub use model::{Head, Model};

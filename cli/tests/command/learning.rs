@@ -203,15 +203,9 @@ fn a_save_is_tied_to_what_is_trained_and_not_to_how_it_is_built() {
         Scratch::new("identity"),
     );
     let built = |options: &str| {
-        printed(compile(
-            &model,
-            &scratch,
-            &Vec::from_iter(options.split(' ')),
-        ));
-        let read = |file| fs::read_to_string(scratch.out().join(file)).unwrap();
-        let store = read("src/store.rs");
-        let identity = store.lines().find(|it| it.starts_with("const IDENTITY"));
-        (identity.unwrap().to_owned(), read("src/steps.rs"))
+        let identity = identity(&model, &scratch, &Vec::from_iter(options.split(' ')));
+        let steps = fs::read_to_string(scratch.out().join("src/steps.rs"));
+        (identity, steps.unwrap())
     };
     let message = refusal(compile(&model, &scratch, &["--train", "*", "--ram", "1"]));
     let least = message
@@ -233,6 +227,43 @@ fn a_save_is_tied_to_what_is_trained_and_not_to_how_it_is_built() {
     ] {
         assert_ne!(built(options).0, identity, "{options}");
     }
+}
+
+fn identity(model: &Path, scratch: &Scratch, options: &[&str]) -> String {
+    printed(compile(model, scratch, options));
+    let store = fs::read_to_string(scratch.out().join("src/store.rs")).unwrap();
+    let line = store.lines().find(|it| it.starts_with("const IDENTITY"));
+    line.unwrap().into()
+}
+
+#[test]
+fn a_save_is_tied_to_the_options_of_layers() {
+    let (model, scratch) = (
+        Case::named("residual_traced").model(),
+        Scratch::new("identity_options"),
+    );
+    // The first convolution is padded by two before and none after, in place of one and one.
+    let (old, new) = (b"pads@\x01@\x01@\x01@\x01", b"pads@\x02@\x02@\x00@\x00");
+    let mut bytes = fs::read(&model).unwrap();
+    let at = bytes.windows(old.len()).position(|it| it == old).unwrap();
+    bytes[at..][..new.len()].copy_from_slice(new);
+    let other = scratch.write("other.onnx", &bytes);
+    assert_ne!(
+        identity(&model, &scratch, &RECIPE),
+        identity(&other, &scratch, &RECIPE)
+    );
+}
+
+#[test]
+fn a_save_of_a_recurrent_state_outlives_a_change_of_the_code() {
+    let (model, scratch) = (
+        Case::named("stateful_gru_float").model(),
+        Scratch::new("identity_recurrent"),
+    );
+    assert_eq!(
+        identity(&model, &scratch, &[]),
+        identity(&model, &scratch, &["--borrow", "0"])
+    );
 }
 
 #[test]

@@ -75,7 +75,8 @@ impl Save {
         let lengths = Vec::from_iter(self.lengths.iter().flat_map(|it| it.to_le_bytes()));
         let mut hashes = Vec::from([text.as_bytes(), &self.header, &lengths].map(fingerprint));
         for (name, tensor) in program.tensors() {
-            let about = format!("{name} {} {:?}", tensor.dtype(), tensor.dims());
+            let dims = Vec::from_iter(tensor.dims().iter().map(usize::to_string));
+            let about = format!("{name} {} [{}]", tensor.dtype(), dims.join(", "));
             hashes.extend([about.as_bytes(), &elements_of(tensor)?].map(fingerprint));
         }
         Ok(combined(&hashes))

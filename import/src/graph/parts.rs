@@ -184,6 +184,8 @@ pub(crate) struct Graph {
     /// Whether results must have the dims and dtypes that their slots declare. Otherwise those serve
     /// only to describe what cannot be run.
     pub is_declared_exactly: bool,
+    /// See [`Model::checksum`](crate::Model::checksum).
+    pub checksum: u32,
     /// For each name, its value and how many values have asked for it.
     pub(super) names: HashMap<String, (Id, usize)>,
 }

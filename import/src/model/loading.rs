@@ -113,6 +113,13 @@ impl<'c> Model<'c> {
             .collect()
     }
 
+    /// The CRC-32 of any outside data and then of the file. It tells models apart by all that they say, in
+    /// a way that no change to the readers affects. Saves in flash depend on it, so it never changes.
+    #[doc(hidden)]
+    pub fn checksum(&self) -> u32 {
+        self.graph.checksum
+    }
+
     /// Inputs to capture the model on, with 1 for each dim that is left open. Floats and levels are
     /// random. Other integers may be indexes, and are 0.
     pub fn random_inputs(&self, rng: &mut Rng) -> Result<Vec<Tensor<'c>>> {

@@ -1,6 +1,6 @@
 //! The tensors that a model stores, in its file or beside it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
@@ -46,6 +46,8 @@ pub(super) struct Files<'a> {
     /// That of the model's own file.
     path: Option<&'a Path>,
     outside: HashSet<PathBuf>,
+    /// The sum of each part of those that was read, by its location, its offset and its length.
+    sums: BTreeMap<(&'a str, u64, usize), crc32fast::Hasher>,
     /// How many more bytes of tensors may be made of bytes that other tensors use too.
     allowance: u64,
 }
@@ -57,6 +59,7 @@ impl<'a> Files<'a> {
             model,
             path,
             outside: HashSet::new(),
+            sums: BTreeMap::new(),
             allowance,
         }
     }
@@ -66,6 +69,13 @@ impl<'a> Files<'a> {
         let rest = self.allowance.checked_sub(bytes as u64);
         self.allowance = rest.unwrap_or(self.allowance);
         rest.is_some()
+    }
+
+    /// The CRC-32 of the outside data, whatever the order in which it was read.
+    pub fn checksum(&self) -> u32 {
+        let mut whole = crc32fast::Hasher::new();
+        self.sums.values().for_each(|part| whole.combine(part));
+        whole.finalize()
     }
 
     /// Raw data stays where it lies in the model's bytes.
@@ -120,7 +130,7 @@ impl<'a> Files<'a> {
         bytes.map_err(|error| error.within("outside data", location))
     }
 
-    fn read_part(&mut self, location: &str, offset: u64, len: usize) -> Result<Bytes> {
+    fn read_part(&mut self, location: &'a str, offset: u64, len: usize) -> Result<Bytes> {
         let path = self.locate(Path::new(location))?;
         // Before it is opened, which for a pipe would wait.
         let facts = path.metadata()?;
@@ -146,6 +156,9 @@ impl<'a> Files<'a> {
         let mut bytes = reserved(len)?;
         file.seek(SeekFrom::Start(offset))?;
         file.take(len as u64).read_to_end(&mut bytes)?;
+        let mut sum = crc32fast::Hasher::new();
+        sum.update(&bytes);
+        self.sums.insert((location, offset, len), sum);
         Ok(bytes.into())
     }
 

@@ -32,7 +32,9 @@ pub(crate) fn read(bytes: Bytes, path: Option<&Path>) -> Result<Graph> {
         read_layer(&mut reader, &mut builder, &node?)?;
     }
     reader.read_outputs(&mut builder, &graph)?;
-    builder.finish()
+    let mut graph = builder.finish()?;
+    graph.checksum = reader.files.checksum();
+    Ok(graph)
 }
 
 fn read_layer<'a>(reader: &mut Reader<'a>, builder: &mut Builder, proto: &NodeProto<'a>) -> Result {

@@ -62,6 +62,17 @@ fn outside_data_is_read_from_its_offset() {
 }
 
 #[test]
+fn the_checksum_covers_outside_data() {
+    let (folder, graph) = (folder("checksum"), adding(&[("location", "data/weights")]));
+    let checksum = open(&folder, &graph).unwrap().checksum();
+    let read = |name| fs::read(folder.join(name)).unwrap();
+    let mut sum = flate2::Crc::new();
+    sum.update(&read("data/weights")[..8]);
+    sum.update(&read("model.onnx"));
+    assert_eq!(checksum, sum.sum());
+}
+
+#[test]
 fn outside_data_that_does_not_fit_is_refused() {
     let (folder, there) = (folder("misfit"), ("location", "data/weights"));
     for (entry, words) in [
