@@ -57,7 +57,8 @@ int main(int count, char **arguments) {
     assert(count == 3 && fread(clips, sizeof clips, 1, input) && fread(chip, sizeof chip, 1, flash));
 
     assert(kws_save(&store, &state) == KWS_BAD_ARGUMENT);
-    kws_flash small = {0x4000, 2 * 512, WORD, 512, read_words, write_words, erase_sector, NULL};
+    kws_flash small = {.start = 0x4000, .bytes = 2 * 512, .word_bytes = WORD, .sector_bytes = 512,
+                       .read = read_words, .write = write_words, .erase = erase_sector};
     assert(kws_store_open(&store, &small) == KWS_BAD_PARTITION);
     assert(start() == KWS_OK);
     printf("%d\n", (int)kws_load(&store, &state));
@@ -67,6 +68,13 @@ int main(int count, char **arguments) {
 
     old = state;
     assert(learn(clips, &unknown, 1) == KWS_BAD_INDEX && is_state(&old));
+    assert(kws_train(&state, &work, kws_input_0(&work), words, 0.5f, 0.25f) == KWS_BAD_ARGUMENT);
+    assert(kws_train(&state, &work, clips, (int32_t *)(&state + 1) - 1, 0.5f, 0.25f) == KWS_BAD_ARGUMENT);
+    assert(kws_run((kws_state *)&work, &work) == KWS_BAD_ARGUMENT && is_state(&old));
+    /* A clip may end where the work memory starts, and no later. */
+    static struct { int8_t clip[KWS_INPUT_0_LEN]; kws_work work; } joined;
+    assert(kws_train(&state, &joined.work, joined.clip + 1, words, 0.5f, 0.25f) == KWS_BAD_ARGUMENT);
+    assert(kws_train(&state, &joined.work, joined.clip, words, 0.5f, 0.25f) == KWS_OK);
     assert(start() == KWS_OK && is_state(&old));
     const float *scores = hear(clips);
     printf("%.9g %.9g %.9g\n", scores[0], scores[1], scores[2]);

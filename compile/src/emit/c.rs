@@ -121,10 +121,10 @@ impl Emitted {
             ["state: *mut State", "work: *mut Work"],
             ["&mut *state", "&mut *work"],
         );
-        let usable = (run.memories(["is_usable(state)", "is_usable(work)"])).replace(", ", " && ");
+        let written = &["state", "work"][usize::from(!run.has_state)..];
         let mut text = String::new();
         for signature in interface.signatures() {
-            let inputs = (signature.borrowed()).map(|port| format!(" && is_usable({})", port.name));
+            let inputs = Vec::from_iter(signature.borrowed().map(|port| port.name.as_str()));
             let input = |port: &Port| format!("{}: *const {}", port.name, port.array_type());
             let rate = |rate: &Rate| format!("{}: f32", rate.name);
             let arguments = signature.list(
@@ -139,7 +139,7 @@ impl Emitted {
                 ("parameters", &signature.list(memories, input, rate)),
                 ("names", &signature.names()),
                 ("arguments", &arguments),
-                ("usable", &(usable.clone() + &String::from_iter(inputs))),
+                ("usable", &usable(written, &inputs)),
             ];
             text += &filled(include_str!("templates/c_routine.rs.in"), &values);
         }
@@ -166,7 +166,8 @@ impl Emitted {
             );
             put!(
                 text,
-                "    {usable} && self_test({})\n}}",
+                "    {} && self_test({})\n}}",
+                usable(written, &[]),
                 run.memories(lent)
             );
         }
@@ -176,6 +177,17 @@ impl Emitted {
         let values = [("name", name), ("functions", text.trim_end())];
         filled(include_str!("templates/c.rs.in"), &values)
     }
+}
+
+/// The test of a function's pointers. Those that are only read may overlap one another.
+fn usable(written: &[&str], read: &[&str]) -> String {
+    let mut tests = Vec::new();
+    for (place, pointer) in written.iter().chain(read).enumerate() {
+        tests.push(format!("is_usable({pointer})"));
+        let earlier = written.iter().take(place);
+        tests.extend(earlier.map(|memory| format!("are_apart({pointer}, {memory})")));
+    }
+    tests.join(" && ")
 }
 
 /// A function that gives the address of an array within `memory`.

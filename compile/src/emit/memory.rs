@@ -115,8 +115,8 @@ impl State {
     }
 
     fn add_tensor(&mut self, name: Option<String>, buffer: &Buffer, bytes: &[u8]) -> usize {
-        let own = name.as_ref().map(|name| name.replace('.', "_"));
-        let own = own.filter(|own| is_free(own) && self.accessors.insert(own.clone()));
+        let own = name.as_deref().and_then(accessor_for);
+        let own = own.filter(|own| self.accessors.insert(own.clone()));
         let offset = append(&mut self.initial, bytes);
         self.tensors.push(StateTensor {
             name,
@@ -129,14 +129,11 @@ impl State {
     }
 }
 
-/// Whether a function may have this name, beside those that every interface has.
-fn is_free(name: &str) -> bool {
-    let is_numbered = name.rsplit_once('_').is_some_and(|(kind, number)| {
-        ["input", "output", "tensor", "train_output"].contains(&kind)
-            && number.parse::<usize>().is_ok()
-    });
-    let taken = "bytes clear_history flash load loss reset run run_piece save self_test state store \
-        store_open train train_piece work";
+/// The accessor for a tensor of this name, if there can be one. The prefix leaves all other names to the
+/// interface, which may grow.
+fn accessor_for(name: &str) -> Option<String> {
+    let accessor = format!("tensor_{}", name.replace('.', "_"));
+    let is_numbered = name.bytes().all(|it| it.is_ascii_digit());
     // Rust warns of two underscores in a row, and C++ reserves them.
-    is_name(name) && !name.contains("__") && !is_numbered && !taken.split(' ').any(|it| it == name)
+    (is_name(&accessor) && !accessor.contains("__") && !is_numbered).then_some(accessor)
 }

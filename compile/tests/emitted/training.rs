@@ -60,8 +60,8 @@ fn a_training_step_goes_on_as_eager_ones_do_and_a_failed_one_changes_nothing() -
         let batch = [ctx.randn([6, 5], rng)?, labels.clone()];
         adam.set_lr(rate);
         trial.run(&batch, &rate.to_string(), &step(&mut adam, &batch)?);
-        trial.expect("state.first_weight()", &net.first.weight);
-        trial.expect("state.norm_running_mean()", &net.norm.running_mean);
+        trial.expect("state.tensor_first_weight()", &net.first.weight);
+        trial.expect("state.tensor_norm_running_mean()", &net.norm.running_mean);
     }
 
     let x = ctx.randn([6, 5], rng)?;
@@ -102,7 +102,7 @@ fn clipping_follows_the_norm_of_each_step() -> Outcome {
     for size in [0.5, 10.0, 1e30] {
         let batch = [x.mul(size)?];
         trial.run(&batch, "0.5", &step(&mut sgd, &batch)?);
-        trial.expect("state.weight()", &layer.weight);
+        trial.expect("state.tensor_weight()", &layer.weight);
     }
     trial.finish()
 }

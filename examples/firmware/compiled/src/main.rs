@@ -34,10 +34,10 @@ fn run(state: &mut State, work: &mut Work) -> Result {
     // One over the root of each layer's inputs.
     const { assert!(PIXELS == 64 && HIDDEN == 32) };
     let (rng, bounds) = (&mut Rng::new(0), [0.125, 0.125 * core::f32::consts::SQRT_2]);
-    draw(state.hidden_weight(), bounds[0], rng);
-    draw(state.hidden_bias(), bounds[0], rng);
-    draw(state.output_weight(), bounds[1], rng);
-    draw(state.output_bias(), bounds[1], rng);
+    draw(state.tensor_hidden_weight(), bounds[0], rng);
+    draw(state.tensor_hidden_bias(), bounds[0], rng);
+    draw(state.tensor_output_weight(), bounds[1], rng);
+    draw(state.tensor_output_bias(), bounds[1], rng);
 
     let (pixels, labels) = (&SAMPLES.as_chunks().0[0], &SAMPLE_LABELS.as_chunks().0[0]);
     let mut losses = [0.0; STEPS];
