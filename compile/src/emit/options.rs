@@ -111,6 +111,8 @@ impl Options<'_> {
             let is_new = !self.rates[..place].contains(name);
             is_new && is_name(name) && name.rsplit('_').next() == Some("rate")
         };
+        let labels = self.inputs.iter().chain(&self.outputs);
+        let mut scales = labels.filter_map(|label| Some(label.quantization?.0));
         let complaint = if !is_name(&self.name) {
             format!(
                 "{:?} is no name for a crate: use a lower-case letter, then such letters, digits and _, and no keyword or header of C",
@@ -132,6 +134,8 @@ impl Options<'_> {
                 "{:?} are not distinct names that end with the word rate",
                 self.rates
             )
+        } else if let Some(scale) = scales.find(|it| !it.is_finite()) {
+            format!("the scale of a label must be finite, not {scale}")
         } else if cfg!(target_endian = "big") {
             "code is emitted only on little-endian machines".into()
         } else {

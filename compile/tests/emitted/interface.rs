@@ -123,6 +123,14 @@ fn wrong_options_are_refused() -> Outcome {
         emit(|it| it.borrowed = vec![1]),
         Err(Error::Argument(_))
     ));
+    assert!(matches!(
+        emit(|it| it.inputs = vec![Label::new("x", Some((f32::NAN, 0)))]),
+        Err(Error::Argument(_))
+    ));
+    assert!(matches!(
+        emit(|it| it.outputs = vec![Label::new("y", Some((f32::INFINITY, 0)))]),
+        Err(Error::Argument(_))
+    ));
     assert_eq!(
         ["KWS-2.v1", "3d", "type"].map(Options::name_like),
         ["kws_2_v1", "model_3d", "model_type"]
