@@ -6,8 +6,9 @@
 #![no_std]
 #![deny(unsafe_code)]
 
+#[doc(hidden)]
 #[macro_use]
-mod macros;
+pub mod macros;
 
 pub mod float;
 pub mod int8;

@@ -25,7 +25,6 @@ macro_rules! each {
 #[macro_use]
 pub(crate) mod number;
 
-#[macro_use]
 pub(crate) mod contract;
 pub(crate) mod conv;
 pub(crate) mod copy;

@@ -7,8 +7,8 @@
 /// The FPU's loads cannot add two registers. Knowing how several pointers are related, the compiler
 /// keeps their distances instead, and runs out of registers.
 #[inline(always)]
-pub(super) fn in_register<T>(pointer: *const T) -> *const T {
-    #[cfg(arm_fpu)]
+pub fn opaque<T>(pointer: *const T) -> *const T {
+    #[cfg(target_arch = "arm")]
     let pointer = {
         let mut pointer = pointer;
         #[allow(clippy::pointers_in_nomem_asm_block, reason = "it is not read")]
@@ -19,6 +19,16 @@ pub(super) fn in_register<T>(pointer: *const T) -> *const T {
         pointer
     };
     pointer
+}
+
+/// [`opaque`] only where the FPU is sure to be used. Without one it slows a convolution.
+#[inline(always)]
+pub(super) fn in_register<T>(pointer: *const T) -> *const T {
+    if cfg!(arm_fpu) {
+        opaque(pointer)
+    } else {
+        pointer
+    }
 }
 
 /// `Some` result of one instruction of the FPU on these bits, or `None` if there is no such FPU.

@@ -11,7 +11,7 @@ pub use convolution::{Layout, convolve, convolve_input_gradient, convolve_weight
 pub use element::Element;
 pub use element::{Bf16, F16, Widen};
 #[doc(hidden)]
-pub use fpu::hardware_sqrt;
+pub use fpu::{hardware_sqrt, opaque};
 
 /// The same loops on pointers, for core and for emitted code. Operands have any strides, and their
 /// elements may lie between one another's.

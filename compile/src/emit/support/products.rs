@@ -1,16 +1,7 @@
 //! Products of f32 matrices whose strides are constants, which then become the offsets of loads.
 
-/// Repeats `$body` for each `$i` below `$count`, at most 4. A loop would stay a loop in a build
-/// optimised for size, and keep its arrays out of the registers.
-macro_rules! unrolled {
-    ($i:ident < $count:expr => $body:expr) => { unrolled!(@ $i, $count, $body, 0 1 2 3) };
-    (@ $i:ident, $count:expr, $body:expr, $($each:literal)*) => {{
-        $(if const { $each < $count } {
-            let $i: usize = $each;
-            $body;
-        })*
-    }};
-}
+use super::kernels::float::opaque;
+use super::kernels::macros::unrolled;
 
 /// The most terms that are added one after another, so that the error of a long sum stays small.
 const BLOCK: usize = 1024;
@@ -23,7 +14,7 @@ impl Rows {
     /// The matrix that starts at row `i` and column `j` of this one.
     #[inline(always)]
     fn from(self, i: isize, j: isize) -> Self {
-        Self(in_register(self.at(i, j)), self.1, self.2)
+        Self(opaque(self.at(i, j)), self.1, self.2)
     }
 
     #[inline(always)]
@@ -85,8 +76,8 @@ pub unsafe fn tile<const R: usize, const C: usize>(product: Product, i: isize, j
                     unrolled!(c < C => sums[r][c] += x * factors[c]);
                 });
             });
-            left = in_register(left.wrapping_offset(at_once as isize * a.2));
-            right = in_register(right.wrapping_offset(at_once as isize * b.2));
+            left = opaque(left.wrapping_offset(at_once as isize * a.2));
+            right = opaque(right.wrapping_offset(at_once as isize * b.2));
             count -= at_once;
             if count == 0 {
                 break;
@@ -108,21 +99,4 @@ pub unsafe fn tile<const R: usize, const C: usize>(product: Product, i: isize, j
     let output = output.from(i, j);
     // SAFETY: the same for the output.
     unrolled!(r < R => unrolled!(c < C => unsafe { *output.at(r as isize, c as isize).cast_mut() = totals[r][c] }));
-}
-
-/// The same pointer, with its origin hidden from the compiler. The loads of Arm's FPU cannot add two
-/// registers, so it must not keep a base and an index in its place.
-#[inline(always)]
-fn in_register(pointer: *const f32) -> *const f32 {
-    #[cfg(target_arch = "arm")]
-    let pointer = {
-        let mut pointer = pointer;
-        #[allow(clippy::pointers_in_nomem_asm_block, reason = "it is not read")]
-        // SAFETY: there is no instruction.
-        unsafe {
-            core::arch::asm!("/* {} */", inout(reg) pointer, options(nomem, nostack, preserves_flags));
-        }
-        pointer
-    };
-    pointer
 }

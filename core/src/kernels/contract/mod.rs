@@ -4,20 +4,6 @@
 //! runs are added pairwise, and the block is written once. So nothing needs scratch, half precision
 //! is rounded once, and the error grows with the logarithm of the depth.
 
-/// Repeats `$body` for each `$i` below `$count`, at most 8. A loop would stay a loop in a build
-/// optimised for size, and keep its arrays out of the registers.
-macro_rules! unrolled {
-    ($i:ident < $count:expr => $body:expr) => {
-        unrolled!(@ $i, $count, $body, 0 1 2 3 4 5 6 7)
-    };
-    (@ $i:ident, $count:expr, $body:expr, $($each:literal)*) => {{
-        $(if const { $each < $count } {
-            let $i: usize = $each;
-            $body;
-        })*
-    }};
-}
-
 mod blocks;
 mod integers;
 mod microkernel;

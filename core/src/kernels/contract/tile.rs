@@ -3,6 +3,8 @@
 //! Arrays here start as constants, because a build optimised for size fills any other with a loop,
 //! and then leaves it in memory.
 
+use demitasse_kernels::macros::unrolled;
+
 use crate::kernels::number::{Arithmetic, Number};
 
 /// Where some rows of `a`, or columns of `b`, have got to.
@@ -17,7 +19,7 @@ pub(super) fn lines<T, const N: usize>(
     count: usize,
 ) -> Lines<T, N> {
     let mut lines = const { [core::ptr::null(); N] };
-    unrolled!(i < N => {
+    unrolled!(i < N, up to 8 => {
         // With branches the lines look unrelated, so the compiler gives each its own register.
         if i > 0 && i < count {
             start = start.wrapping_offset(step);
@@ -57,10 +59,10 @@ impl<T: Number, const R: usize, const C: usize> Tile<T, R, C> {
     /// `sums` has room for the rows, `pitch` apart.
     #[inline(always)]
     pub unsafe fn store(&self, sums: *mut T::Wide, pitch: isize) {
-        unrolled!(i < R => {
+        unrolled!(i < R, up to 8 => {
             let row = sums.wrapping_offset(i as isize * pitch);
             // SAFETY: the caller's promise.
-            unrolled!(j < C => unsafe { row.add(j).write(self.0[i][j]) });
+            unrolled!(j < C, up to 8 => unsafe { row.add(j).write(self.0[i][j]) });
         });
     }
 }
@@ -75,15 +77,15 @@ unsafe fn add_outer_product<T: Number, const R: usize, const C: usize>(
     column_step: isize,
 ) {
     let mut b = const { [T::Wide::ZERO; C] };
-    unrolled!(j < C => {
+    unrolled!(j < C, up to 8 => {
         // SAFETY: the caller's promise that every line has an element left.
         b[j] = unsafe { columns[j].read() }.to_wide();
         columns[j] = columns[j].wrapping_offset(column_step);
     });
-    unrolled!(i < R => {
+    unrolled!(i < R, up to 8 => {
         // SAFETY: as above.
         let a = unsafe { rows[i].read() }.to_wide();
         rows[i] = rows[i].wrapping_offset(row_step);
-        unrolled!(j < C => tile[i][j] = tile[i][j].plus(a.times(b[j])));
+        unrolled!(j < C, up to 8 => tile[i][j] = tile[i][j].plus(a.times(b[j])));
     });
 }

@@ -1,5 +1,7 @@
 //! The last step for a block: `output = α·value + β·addend`.
 
+use demitasse_kernels::macros::unrolled;
+
 use super::blocks::OutputBlock;
 use super::microkernel::product;
 use super::{Job, STRIP, is_tuned};
@@ -77,7 +79,7 @@ impl<T: Number> Job<'_, T> {
     #[inline(always)]
     unsafe fn write_update(&self, output: *mut T, a: *const T, addend: *const T, groups: usize) {
         let alpha = self.alpha;
-        each!(group < groups => unrolled!(i < GROUP => {
+        each!(group < groups => unrolled!(i < GROUP, up to 8 => {
             let i = group * GROUP as isize + i as isize;
             // SAFETY: the caller's promise.
             unsafe {

@@ -6,6 +6,8 @@
 //! read in runs whichever axis the rows lie on, a kernel is one loop over slots for both cases,
 //! and it is compiled once for each wide type and not for each dtype.
 
+use demitasse_kernels::macros::unrolled;
+
 use super::single_row::Row;
 use crate::Result;
 use crate::device::{LaneParams, Lanes, Operand, Task};
@@ -172,14 +174,14 @@ impl Panels<'_> {
         let (outer, between) = (&self.loops.outer, self.loops.outer.row_strides());
         for mut at in outer.rows() {
             for _ in 0..outer.row_len() {
-                unrolled!(i < OPERANDS => {
+                unrolled!(i < OPERANDS, up to 8 => {
                     row.first[i % OPERANDS] = origins[i % OPERANDS].wrapping_add(at[i % OPERANDS]);
                 });
                 if quick(&row).is_none() {
                     let (all, width) = (self, 1);
                     visit(&Panel { all, at, width });
                 }
-                unrolled!(i < OPERANDS => {
+                unrolled!(i < OPERANDS, up to 8 => {
                     at[i % OPERANDS] = at[i % OPERANDS].wrapping_add_signed(between[i % OPERANDS]);
                 });
             }

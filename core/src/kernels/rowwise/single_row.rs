@@ -3,6 +3,8 @@
 //! This is the quick way for ordinary values. A row that it declines goes to the panels of
 //! [`moments`](super::moments), which rescale.
 
+use demitasse_kernels::macros::unrolled;
+
 use crate::device::Lanes;
 use crate::kernels::real::Real;
 
@@ -83,7 +85,7 @@ impl Row {
     #[inline(always)]
     fn cursor<const N: usize>(&self, run: isize) -> Cursor<N> {
         let (mut elements, mut steps) = const { ([core::ptr::null(); N], [0; N]) };
-        unrolled!(i < N => {
+        unrolled!(i < N, up to 8 => {
             let operand = i % Lanes::OPERANDS;
             elements[i] = self.first[operand].wrapping_offset(run * self.run_steps[operand]).cast_const();
             steps[i] = self.steps[operand];
@@ -186,7 +188,7 @@ impl<const N: usize> Cursor<N> {
     #[inline(always)]
     unsafe fn read_next(&mut self) -> [f32; N] {
         let mut values = const { [0.0; N] };
-        unrolled!(i < N => {
+        unrolled!(i < N, up to 8 => {
             // SAFETY: the caller's promise.
             values[i] = unsafe { self.elements[i].read() };
             self.elements[i] = self.elements[i].wrapping_offset(self.steps[i]);
