@@ -17,7 +17,7 @@ use demitasse_core::{Error, Result};
 use crate::code::{BufferId, Code, Op, Role, Task};
 use crate::graphs::Stretches;
 use crate::layout::{BLOCK_ALIGN, Layout, alignment, lifetimes};
-use crate::operands::{Operands, first_element};
+use crate::operands::Operands;
 use crate::packs::Packs;
 use crate::scratch::Scratch;
 
@@ -271,7 +271,7 @@ impl<'c> Machine<'c> {
     ///
     /// `flag` is one bool, which a task has written.
     unsafe fn check(&self, flag: Operand<'_>, error: &Error) -> Result {
-        let (address, mut value) = (first_element::<u8>(&flag), [0]);
+        let (address, mut value) = (flag.first::<u8>(), [0]);
         // SAFETY: the caller's promise.
         unsafe { self.launcher.download(address, &mut value)? };
         if value == [0] { Ok(()) } else { Err(*error) }

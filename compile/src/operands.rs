@@ -115,10 +115,3 @@ impl Task {
         self.geometry(code, |task| capture::geometry(task, member))
     }
 }
-
-/// The element whose indexes are all 0, in an operand of `T`s.
-pub(crate) fn first_element<T>(operand: &Operand<'_>) -> *mut T {
-    operand
-        .address::<T>()
-        .wrapping_add(operand.pattern().offset())
-}

@@ -1,7 +1,6 @@
 //! Adam's step in one pass, on operands in C order.
 
 use crate::driver::{Driver, whole_cache_lines};
-use crate::matrix::first_element;
 use crate::microkernel::{AdamArgs, MEMORY_BOUND_COST};
 use crate::vector::Float;
 
@@ -22,11 +21,11 @@ impl<T: Float> Driver<'_, T> {
         let line = whole_cache_lines::<T>(1);
         // SAFETY: the operands are as the kind describes, and the parts share no element.
         unsafe {
-            let betas = [0, 1].map(|i| *first_element::<f64>(betas).add(i));
+            let betas = [0, 1].map(|i| *betas.first::<f64>().add(i));
             workers.share(len.div_ceil(line), &|_, lines| {
                 let part = lines.start * line..len.min(lines.end * line);
                 (self.kernels.adam_step)(&AdamArgs {
-                    runs: operands.map(|it| first_element::<T>(it).add(part.start)),
+                    runs: operands.map(|it| it.first::<T>().add(part.start)),
                     len: part.len(),
                     betas,
                     scalars: self.scalars(),

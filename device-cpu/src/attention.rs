@@ -139,7 +139,7 @@ impl<'a, T: Float> Attention<'a, T> {
     /// An operand's matrix for a head, which counts through all the batch axes.
     fn matrix(&self, operand: &Operand<'_>, mut head: usize) -> Matrix {
         let &[ref batch @ .., down, across] = operand.pattern().padded_strides();
-        let mut start = Matrix::of(operand, operand.pattern().offset());
+        let mut start = Matrix::first(operand);
         for (&dim, &stride) in self.batch_dims().iter().zip(batch).rev() {
             (start, head) = (start.offset((head % dim) as isize * stride), head / dim);
         }

@@ -6,12 +6,6 @@ use demitasse_core::device::Operand;
 use crate::microkernel::{Rows, Shape};
 use crate::vector::Float;
 
-/// The address of an operand's [first](Matrix::first) element. `T` need not be its dtype.
-#[inline]
-pub(crate) fn first_element<T>(operand: &Operand<'_>) -> *mut T {
-    Matrix::first(operand).start.cast()
-}
-
 /// Where the elements of a matrix are. Its shape travels beside it.
 #[derive(Clone, Copy)]
 pub(crate) struct Matrix {
@@ -36,7 +30,11 @@ impl Matrix {
     /// The element of an operand whose indexes are all 0.
     #[inline]
     pub(crate) fn first(operand: &Operand<'_>) -> Self {
-        Self::of(operand, operand.pattern().offset())
+        Self {
+            start: operand.first(),
+            strides: [0, 0],
+            dtype: operand.dtype(),
+        }
     }
 
     #[inline]

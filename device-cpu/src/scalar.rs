@@ -8,7 +8,6 @@ use demitasse_core::device::{Kind, Levels, LevelsParams, Map, MapParams, Operand
 use libm::{expf as exp, expm1f as expm1, log1pf as log1p};
 
 use crate::elementwise::loops;
-use crate::matrix::Matrix;
 
 /// Runs a task, or gives `None` to decline it.
 #[inline(never)]
@@ -171,9 +170,9 @@ unsafe fn finish(task: &Task<'_>, at: isize, output: usize, sum: i32) {
     }
 }
 
-/// The address that lies `distance` elements on from an operand's first.
+/// The address that lies `distance` elements on from the first, in an operand of `T`s.
 fn element<T>(operand: &Operand<'_>, distance: isize) -> *mut T {
-    Matrix::first(operand).offset(distance).start.cast()
+    operand.first::<T>().wrapping_offset(distance)
 }
 
 /// # Safety

@@ -12,7 +12,6 @@ use demitasse_core::{DType, Result};
 
 use super::edit::{Edit, Place, between, sweep};
 use crate::code::{Code, Op, Role, Task};
-use crate::operands::first_element;
 
 /// A value that is idle for no more than this many tasks is as good as in use.
 const SHORT_WAIT: usize = 4;
@@ -89,10 +88,9 @@ unsafe fn mark_within(task: &device::Task<'_>) -> Result {
 ///
 /// The input is contiguous f32, and the output has a bit for each of its elements.
 unsafe fn mark(task: &device::Task<'_>, passes: impl Fn(f32) -> bool) -> Result {
-    let (input, bits) = (&task.inputs()[0], first_element::<u8>(task.output()));
+    let (input, bits) = (&task.inputs()[0], task.output().first::<u8>());
     // SAFETY: a contiguous pattern is exactly its span, and an input is initialised.
-    let values =
-        unsafe { slice::from_raw_parts(first_element::<f32>(input), input.pattern().numel()) };
+    let values = unsafe { slice::from_raw_parts(input.first::<f32>(), input.pattern().numel()) };
     for (index, values) in values.chunks(8).enumerate() {
         let byte = (values.iter().rev()).fold(0, |byte, &it| byte << 1 | u8::from(passes(it)));
         // SAFETY: the caller's promise.
@@ -106,10 +104,10 @@ unsafe fn mark(task: &device::Task<'_>, passes: impl Fn(f32) -> bool) -> Result 
 /// The first input and the output are contiguous f32 of one size, and the second has their bits.
 unsafe fn keep_marked(task: &device::Task<'_>) -> Result {
     let (gradient, bits) = (
-        first_element::<f32>(&task.inputs()[0]),
-        first_element::<u8>(&task.inputs()[1]),
+        task.inputs()[0].first::<f32>(),
+        task.inputs()[1].first::<u8>(),
     );
-    let kept = first_element::<f32>(task.output());
+    let kept = task.output().first::<f32>();
     for index in 0..task.output().pattern().numel() {
         // SAFETY: the caller's promise. In place, an element is read before it is written.
         unsafe {

@@ -17,7 +17,6 @@ use demitasse_kernels::{Convolution, SizeError};
 use super::edit::{Edit, Place, between, sweep};
 use crate::code::{Code, Role, Task, View};
 use crate::facts::{ALPHA, Number};
-use crate::operands::first_element;
 
 const GRADIENT: Kernel = Kernel::new(
     "quantized_input_gradient",
@@ -180,7 +179,7 @@ type Loops = fn(&Convolution, &ScaledWeights, &[f32], &mut [f32]) -> Result<(), 
 /// As for any kernel. The task is one that [`narrowed`] made.
 unsafe fn run(task: &device::Task<'_>, loops: Loops) -> Result {
     fn span<T>(operand: &Operand<'_>) -> (*mut T, usize) {
-        (first_element(operand), operand.pattern().numel())
+        (operand.first(), operand.pattern().numel())
     }
     let misfit = || error!(Shape, "the operands' sizes do not fit each other");
     let (Some(geometry), [output, levels, scales, addend @ ..]) = (

@@ -32,6 +32,20 @@ impl<'a> Operand<'a> {
         self.address.cast()
     }
 
+    /// The address of the element whose indexes are all 0. `T` has the dtype's size, or is a byte.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn first<T>(&self) -> *mut T {
+        debug_assert!(size_of::<T>() == 1 || size_of::<T>() == self.dtype.size());
+        let size = match size_of::<T>() {
+            1 => self.dtype.size(),
+            known => known,
+        };
+        self.address
+            .wrapping_add(self.pattern.offset() * size)
+            .cast()
+    }
+
     /// Where the elements lie.
     #[inline]
     pub const fn pattern(&self) -> &'a Pattern {

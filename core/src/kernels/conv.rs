@@ -78,20 +78,15 @@ unsafe fn convolve_as<T: Element, W: Widen<T::Sum>>(
         a: input(a, geometry),
         b: input(b, geometry),
         addend: addend.first().map(|addend| input(addend, geometry)),
-        output: Strided::new(first(output), geometry.strides(output)),
+        output: Strided::new(output.first(), geometry.strides(output)),
     };
     // SAFETY: the caller's promise. A geometry's windows lie within a padded size that fits an
     // `isize`, and of the inputs only the addend can be in place.
     unsafe { strided::convolve(pass, &sizes(geometry), &operands) }
 }
 
-fn first<T>(operand: &Operand<'_>) -> *mut T {
-    let start = operand.address::<u8>().cast::<T>();
-    start.wrapping_add(operand.pattern().offset())
-}
-
 fn input<T>(operand: &Operand<'_>, geometry: &Geometry) -> Strided<*const T> {
-    Strided::new(first(operand), geometry.strides(operand))
+    Strided::new(operand.first(), geometry.strides(operand))
 }
 
 /// The sizes of a convolution, as the inner loops take them.

@@ -29,8 +29,8 @@ pub(super) unsafe fn spread(task: &Task<'_>) -> bool {
     let dx = task.output();
     let (from, to) = (geometry.strides(dy), geometry.strides(dx));
     let first = Place {
-        dy: dy.address::<f32>().wrapping_add(dy.pattern().offset()),
-        dx: dx.address::<f32>().wrapping_add(dx.pattern().offset()),
+        dy: dy.first::<f32>(),
+        dx: dx.first::<f32>(),
     };
     let of = |len, a, output| Loop {
         len,

@@ -10,9 +10,7 @@ use crate::{Result, error};
 /// The inputs are an f32 gradient and its i8 bits. All three operands are contiguous.
 pub(crate) unsafe fn keep_unclipped(task: &Task<'_>) -> Result {
     fn span<T>(operand: &Operand<'_>) -> (*mut T, usize) {
-        let pattern = operand.pattern();
-        let first = operand.address::<T>().wrapping_add(pattern.offset());
-        (first, pattern.numel())
+        (operand.first(), operand.pattern().numel())
     }
     let misfit = || error!(Shape, "the bits do not fit the gradient");
     let [gradient, bits] = task.inputs() else {

@@ -20,8 +20,7 @@ impl Tensor<'_> {
         (self.context()).notice(|| Event::Refuses(refusal().during(&"data_ptr")))?;
         region.mark_written();
         region.version.forget();
-        let start = region.operand(self.pattern()).address::<u8>();
-        NonNull::new(start.wrapping_add(self.pattern().offset() * self.dtype().size()))
+        NonNull::new(region.operand(self.pattern()).first())
             .ok_or_else(|| error!(Device, "the tensor has no address").during(&"data_ptr"))
     }
 

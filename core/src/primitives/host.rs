@@ -197,8 +197,7 @@ impl Tensor<'_> {
                 out.address.write_bytes(0, out.len * size);
                 Ok(())
             } else if pattern.is_contiguous() {
-                let first = from.address::<u8>().wrapping_add(pattern.offset() * size);
-                backend.transfer(Direction::ToHost, first, out.address, out.len * size)
+                backend.transfer(Direction::ToHost, from.first(), out.address, out.len * size)
             } else if backend.space == AddressSpace::Host {
                 let dense = pattern.to_contiguous();
                 backend.launch(
@@ -285,12 +284,7 @@ impl Tensor<'_> {
     }
 
     fn raw_slice<T>(&self) -> *mut [T] {
-        let first = self
-            .0
-            .region
-            .operand(self.pattern())
-            .address::<T>()
-            .wrapping_add(self.pattern().offset());
+        let first = self.0.region.operand(self.pattern()).first();
         core::ptr::slice_from_raw_parts_mut(first, self.numel())
     }
 }

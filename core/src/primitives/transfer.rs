@@ -57,13 +57,7 @@ impl Tensor<'_> {
         let (ctx, region) = (self.context(), &*dest.0.region);
         let (source, target) = (ctx.backend_of(&self.0.region), ctx.backend_of(region));
         let writing = ctx.begin_write(region, 0..region.len)?;
-        let skipped = self.pattern().offset() * self.dtype().size();
-        let from = self
-            .0
-            .region
-            .operand(self.pattern())
-            .address::<u8>()
-            .wrapping_add(skipped);
+        let from = self.0.region.operand(self.pattern()).first::<u8>();
         let (to, bytes) = (
             region.operand(dest.pattern()).address::<u8>(),
             region.bytes(),

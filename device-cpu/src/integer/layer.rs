@@ -16,7 +16,6 @@ use super::microkernel::{Channels, Finishing, IntegerKernels, MOST_VECTORS, Rows
 use super::numbers::Numbers;
 use super::panels::Panels;
 use crate::driver::whole_cache_lines;
-use crate::matrix::first_element;
 use crate::split::Split;
 use crate::vector::MOST_LANES;
 
@@ -194,7 +193,10 @@ impl Layer<'_> {
                 Some(packed) => tiles.panel = packed.add(panel * self.panels.words),
                 None => (kernels.pack)(&self.panels.weights(&outputs), channels, worker.panel),
             }
-            let output = first_element::<u8>(self.task.output())
+            let output = self
+                .task
+                .output()
+                .first::<u8>()
                 .add(lines.start * sizes.width.output * stride + outputs.start * size);
             for block in Split::by(count, BLOCK * (MOST_VECTORS / vectors)).parts() {
                 tiles.windows = &windows[block.clone()];
@@ -217,10 +219,7 @@ impl Layer<'_> {
     /// Copies a band with its padding, and lists its windows and their taps.
     unsafe fn take_band(&self, worker: &mut Worker, band: usize) {
         let (bands, lines) = (&self.bands, self.lines.part(band));
-        let (rows, input) = (
-            bands.rows(&lines),
-            first_element::<u8>(&self.task.inputs()[0]),
-        );
+        let (rows, input) = (bands.rows(&lines), self.task.inputs()[0].first::<u8>());
         // SAFETY: see above. The lists are zeroed before they are lent.
         unsafe {
             let list = |start: *mut u32, len| {

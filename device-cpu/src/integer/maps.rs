@@ -8,7 +8,6 @@ use demitasse_kernels::int8::{Arithmetic, Binary};
 use super::Integers;
 use super::microkernel::{Conversion, Pairs};
 use super::numbers::whole_range;
-use crate::matrix::first_element;
 use crate::microkernel::CACHE_LINE;
 use crate::split::Split;
 
@@ -73,11 +72,11 @@ impl Integers<'_> {
             // SAFETY: the kind states their dtypes.
             (_, [_, scale, zero]) => unsafe {
                 let level = match zero.dtype() {
-                    DType::U8 => first_element::<u8>(zero).read().into(),
-                    _ => first_element::<i8>(zero).read().into(),
+                    DType::U8 => zero.first::<u8>().read().into(),
+                    _ => zero.first::<i8>().read().into(),
                 };
                 Conversion::Round(
-                    first_element::<f32>(scale).read(),
+                    scale.first::<f32>().read(),
                     whole_range(zero.dtype(), level),
                 )
             },
@@ -90,8 +89,8 @@ impl Integers<'_> {
                 len.div_ceil(CACHE_LINE),
                 &|_, lines| {
                     let (start, end) = (lines.start * CACHE_LINE, len.min(lines.end * CACHE_LINE));
-                    let [from, to] = [input, output]
-                        .map(|it| first_element::<u8>(it).add(start * it.dtype().size()));
+                    let [from, to] =
+                        [input, output].map(|it| it.first::<u8>().add(start * it.dtype().size()));
                     (self.kernels.convert)(how, from, to, end - start);
                 },
             );

@@ -17,7 +17,6 @@ pub(crate) use microkernel::IntegerKernels;
 
 use crate::Cpu;
 use crate::driver::Driver;
-use crate::matrix::first_element;
 
 /// The composites that are fused here.
 pub(crate) const FUSED: [&str; 2] = ["integer_product", "round_to_levels"];
@@ -62,5 +61,5 @@ impl<'a> Integers<'a> {
 /// The operand is a contiguous input of a task that is being run, and holds `T`.
 unsafe fn elements<'a, T>(operand: &Operand<'a>) -> &'a [T] {
     // SAFETY: the caller's promise.
-    unsafe { std::slice::from_raw_parts(first_element(operand), operand.pattern().numel()) }
+    unsafe { std::slice::from_raw_parts(operand.first(), operand.pattern().numel()) }
 }

@@ -10,7 +10,6 @@ use demitasse_core::device::{
 use super::Integers;
 use super::bands::Bands;
 use super::microkernel::{Channels, IntegerKernels, Order, Weights};
-use crate::matrix::first_element;
 use crate::split::Split;
 
 /// The place of the weights among a task's inputs, as a bit.
@@ -58,7 +57,7 @@ impl Panels {
         let steps = runs * run_len.div_ceil(4);
         let panels = Self {
             weights: Weights {
-                first: first_element(weights),
+                first: weights.first(),
                 order,
                 stride,
                 is_unsigned: weights.dtype() == DType::U8,

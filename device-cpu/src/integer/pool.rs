@@ -6,7 +6,6 @@ use demitasse_kernels::int8::{Pool, Reduce};
 
 use super::Integers;
 use super::microkernel::{Fold, Window};
-use crate::matrix::first_element;
 
 /// Rough picoseconds for one tap of a channel.
 const TAP_COST: usize = 30;
@@ -88,10 +87,7 @@ impl Integers<'_> {
         }
         let cost = (height.kernel * width.kernel).saturating_mul(TAP_COST);
         let workers = self.driver.workers(task.output().pattern().numel(), cost);
-        let (input, output) = (
-            first_element::<u8>(&task.inputs()[0]),
-            first_element::<u8>(task.output()),
-        );
+        let (input, output) = (task.inputs()[0].first::<u8>(), task.output().first::<u8>());
         // SAFETY: only taps inside the input are read, and jobs write different lines.
         unsafe {
             workers.share(batch * height.output, &|_, lines| {

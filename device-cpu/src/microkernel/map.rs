@@ -1,6 +1,6 @@
 //! The loops that run an elementwise formula: into a matrix, into a short run, or into sums.
 
-use demitasse_core::device::{MapParams, Operand, Task};
+use demitasse_core::device::{MapParams, Task};
 
 use super::{PAGE, PREFETCH_FAR, Rows, Shape, prefetch};
 use crate::vector::{Float, Vector};
@@ -211,13 +211,7 @@ pub(super) unsafe fn short<V: Vector, const N: usize>(
     len: usize,
     f: impl Fn([V; N], [V; 3]) -> V,
 ) {
-    #[cfg_attr(optimized, inline(always))]
-    fn start<T>(operand: &Operand<'_>) -> *mut T {
-        operand
-            .address::<T>()
-            .wrapping_add(operand.pattern().offset())
-    }
-    let (inputs, to) = (task.inputs(), start::<V::Scalar>(task.output()));
+    let (inputs, to) = (task.inputs(), task.output().first::<V::Scalar>());
     let [s0, s1, s2] = MapParams::of(task.params()).scalars();
     let scalars = [V::constant(s0), V::constant(s1), V::constant(s2)];
     let (mut from, mut values, mut at) = ([to; N], [scalars[0]; N], 0);
@@ -226,7 +220,7 @@ pub(super) unsafe fn short<V: Vector, const N: usize>(
     unsafe {
         for (i, from) in from.iter_mut().enumerate() {
             if i + 1 < N || has_last {
-                *from = start(inputs.get_unchecked(i));
+                *from = inputs.get_unchecked(i).first();
             }
         }
         while at < len {

@@ -88,11 +88,8 @@ impl<T: Float> Driver<'_, T> {
         let (mut weight, n) = (T::ZERO, output.pattern().numel());
         // SAFETY: `g` has one element. These are the task's own loops, and the zero does not move.
         unsafe {
-            self.kernels.stage(
-                Matrix::of(g, g.pattern().offset()),
-                Shape::new(1, 1),
-                &raw mut weight,
-            );
+            self.kernels
+                .stage(Matrix::first(g), Shape::new(1, 1), &raw mut weight);
             let share = T::from_f64(weight.into_f64() / n as f64);
             self.map_nest(kernel, cost, [share; 3], nest, places, 3);
         }

@@ -9,7 +9,7 @@ use demitasse_core::device::{Geometry, Operand, Window};
 use demitasse_core::pattern::{Joint, Pattern};
 
 use crate::driver::{Driver, Scratch};
-use crate::matrix::{Matrix, first_element};
+use crate::matrix::Matrix;
 use crate::nest::{Nest, Places};
 use crate::stages::Stages;
 use crate::vector::Float;
@@ -88,7 +88,7 @@ impl<'a, T: Float> Driver<'a, T> {
         let pattern = operand.pattern();
         if operand.dtype() == T::DTYPE && pattern.is_contiguous() {
             return Some(Dense {
-                start: first_element(operand),
+                start: operand.first(),
                 copy: None,
             });
         }

@@ -106,12 +106,9 @@ impl<'a, T: Element> Elements<'a, T> {
     pub fn as_slice(&self) -> Option<&'a [T]> {
         let pattern = self.operand.pattern();
         // SAFETY: a contiguous pattern is exactly this range, which stays unwritten for `'a`.
-        pattern.is_contiguous().then(|| unsafe {
-            core::slice::from_raw_parts(
-                self.operand.address::<T>().add(pattern.offset()),
-                pattern.numel(),
-            )
-        })
+        pattern
+            .is_contiguous()
+            .then(|| unsafe { core::slice::from_raw_parts(self.operand.first(), pattern.numel()) })
     }
 
     unsafe fn read(&self, memory_index: usize) -> T {

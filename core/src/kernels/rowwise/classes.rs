@@ -179,7 +179,9 @@ unsafe fn cross_entropy_as<T: Number<Wide: Real>>(task: &Task<'_>) -> Result {
                 .to_wide();
             add_compensated(&mut sum, &mut excess, total.ln() - (chosen - peak));
         })?;
-        only_element::<T>(task.output()).write(T::from_wide(sum / row_count(task)));
+        task.output()
+            .first::<T>()
+            .write(T::from_wide(sum / row_count(task)));
     }
     Ok(())
 }
@@ -196,7 +198,7 @@ unsafe fn probabilities_as<T: Number<Wide: Real>>(task: &Task<'_>) -> Result {
     // addend before it writes that of the output.
     unsafe {
         let share = match task.inputs().get(2) {
-            Some(g) => only_element::<T>(g).read().to_wide() / row_count(task),
+            Some(g) => g.first::<T>().read().to_wide() / row_count(task),
             None => T::Wide::ONE,
         };
         for_each_row(task, &mut |sample| {
@@ -217,13 +219,6 @@ unsafe fn probabilities_as<T: Number<Wide: Real>>(task: &Task<'_>) -> Result {
             }
         })
     }
-}
-
-/// The address of an operand's only element.
-fn only_element<T>(operand: &Operand<'_>) -> *mut T {
-    operand
-        .address::<T>()
-        .wrapping_add(operand.pattern().offset())
 }
 
 #[inline(never)]

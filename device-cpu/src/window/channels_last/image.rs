@@ -5,7 +5,7 @@ use demitasse_core::pattern::Pattern;
 
 use super::Layer;
 use crate::driver::Scratch;
-use crate::matrix::{Matrix, first_element};
+use crate::matrix::Matrix;
 use crate::microkernel::Rows;
 use crate::workers::Workers;
 
@@ -57,7 +57,7 @@ impl<'a> Layer<'a> {
             && is_even(row, width)
             && is_even(sample, height * width);
         fits.then(|| Image {
-            positions: Rows::dense(first_element(operand), pitch as usize),
+            positions: Rows::dense(operand.first(), pitch as usize),
             size: [height, width],
         })
     }

@@ -13,7 +13,7 @@ use demitasse_core::DType;
 use demitasse_core::device::{Geometry, Kind, Operand, Packing, Window};
 
 use crate::driver::{Driver, whole_cache_lines};
-use crate::matrix::{Matrix, first_element};
+use crate::matrix::Matrix;
 use crate::microkernel::Shape;
 use crate::microkernel::channels_last::{ChannelsLastKernels, MOST_TAPS};
 use crate::product::narrow::is_dense_layer;
@@ -214,10 +214,7 @@ impl<'a> Layer<'a> {
             x,
             y,
             weights,
-            bias: task
-                .inputs()
-                .get(2)
-                .map_or(zeros, |bias| first_element(bias)),
+            bias: task.inputs().get(2).map_or(zeros, |bias| bias.first()),
             zeros,
             stages: match y_copy {
                 None => self.driver.take_stages(),

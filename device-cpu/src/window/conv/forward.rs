@@ -3,7 +3,7 @@
 use super::unfold::Patch;
 use super::{FILTERS, MOST_POSITIONS, SHORT_SUM, Windows, odd_line_stride};
 use crate::driver::whole_cache_lines;
-use crate::matrix::{Matrix, first_element};
+use crate::matrix::Matrix;
 use crate::microkernel::tile::TALL;
 use crate::microkernel::{ReduceOp, Rows, Shape};
 use crate::nest::divide;
@@ -129,7 +129,7 @@ impl<T: Float> Windows<'_, T> {
             return None;
         };
         Some(Rows {
-            start: first_element(bias),
+            start: bias.first(),
             stride,
             step: 0,
         })
