@@ -7,6 +7,8 @@ pub mod data;
 #[cfg(target_arch = "arm")]
 pub mod measure;
 pub mod model;
+#[cfg(target_arch = "arm")]
+mod timer;
 #[cfg(feature = "autograd")]
 mod training;
 

@@ -1,11 +1,9 @@
 //! Instructions, RAM and flash, as a Cortex-M image sees its own.
 
-use cortex_m::peripheral::SYST;
-use cortex_m::peripheral::syst::SystClkSource;
+use crate::timer;
 
 /// Under `-icount shift=0` an instruction takes 1 ns, and QEMU's mps2 runs its clock at 25 MHz.
 const INSTRUCTIONS_PER_TICK: usize = 40;
-const TICKS: u32 = 1 << 24;
 
 // From the linker script of `cortex-m-rt`.
 unsafe extern "C" {
@@ -18,15 +16,7 @@ unsafe extern "C" {
 
 /// Runs `f`, and counts its instructions, which must be fewer than 670 million.
 pub fn instructions<R>(f: impl FnOnce() -> R) -> (R, usize) {
-    // SAFETY: images that count instructions use the timer for nothing else.
-    let mut timer = unsafe { cortex_m::Peripherals::steal() }.SYST;
-    timer.set_clock_source(SystClkSource::Core);
-    timer.set_reload(TICKS - 1);
-    timer.clear_current();
-    timer.enable_counter();
-    let start = SYST::get_current();
-    let result = f();
-    let ticks = start.wrapping_sub(SYST::get_current()) % TICKS;
+    let (result, ticks) = timer::ticks(f);
     (result, ticks as usize * INSTRUCTIONS_PER_TICK)
 }
 

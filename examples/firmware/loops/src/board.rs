@@ -2,10 +2,8 @@
 
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cortex_m::peripheral::SYST;
-use cortex_m::peripheral::syst::SystClkSource;
-
 use crate::cases::{REGION, Regions};
+use crate::timer;
 
 include!(concat!(env!("OUT_DIR"), "/board.rs"));
 
@@ -112,15 +110,7 @@ extern "C" fn skip_probe(frame: &mut [usize; 8]) {
 
 /// The instructions of `f`, each of which takes 1 ns under QEMU's `-icount shift=0`.
 pub fn instructions(f: impl FnOnce()) -> usize {
-    // SAFETY: nothing else uses the timer.
-    let mut timer = unsafe { cortex_m::Peripherals::steal() }.SYST;
-    timer.set_clock_source(SystClkSource::Core);
-    timer.set_reload((1 << 24) - 1);
-    timer.clear_current();
-    timer.enable_counter();
-    let start = SYST::get_current();
-    f();
-    let ticks = start.wrapping_sub(SYST::get_current()) % (1 << 24);
+    let ((), ticks) = timer::ticks(f);
     (u64::from(ticks) * 1000 / MEGAHERTZ) as usize
 }
 

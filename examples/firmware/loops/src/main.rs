@@ -16,6 +16,8 @@ mod float_cases;
 mod float_extremes;
 #[path = "../../../../kernels/tests/layers/reference.rs"]
 mod reference;
+#[path = "../../src/timer.rs"]
+mod timer;
 
 use core::f32::consts::SQRT_2;
 use core::hint::black_box;
