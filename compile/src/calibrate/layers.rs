@@ -89,10 +89,12 @@ impl<'c> Converter<'_, 'c> {
             self.add(&views, to, |it| {
                 (layer.weight, layer.multipliers) = (it[1].clone(), it[2].clone());
                 layer.bias = bias.map(|_| it[3].clone());
-                layer.forward(&match it[0].dtype() {
-                    DType::I8 => QuantizedTensor::new(it[0].clone(), from)?,
-                    _ => quantize_where_it_lies(&it[0], from)?,
-                })
+                let levels = match it[0].dtype() {
+                    DType::I8 => it[0].clone(),
+                    // Any change of layout then copies levels, and not floats.
+                    _ => it[0].in_memory_order(|x| Ok(x.quantize(from)?.levels().clone()))?,
+                };
+                layer.forward(&QuantizedTensor::new(levels, from)?)
             })
         };
         Some(convert())
@@ -139,13 +141,4 @@ fn levels<'c>(
             .quantize_per_channel(axis, &scales, None)?,
         steps,
     ))
-}
-
-/// In the order of its memory, so that any change of layout copies levels and not floats.
-fn quantize_where_it_lies<'c>(x: &Tensor<'c>, to: Quantization) -> Result<QuantizedTensor<'c>> {
-    let mut order = Vec::from_iter(0..x.rank() as isize);
-    let mut back = order.clone();
-    order.sort_by_key(|&axis| std::cmp::Reverse(x.pattern().strides()[axis as usize]));
-    back.sort_by_key(|&place| order[place as usize]);
-    QuantizedTensor::new(x.permute(order)?.quantize(to)?.levels().permute(back)?, to)
 }

@@ -10,6 +10,7 @@ pub use crate::context::launch::Launchable as Kernel;
 pub use crate::context::tensors::{Event, Formula, Observer, Place, RegionHandle, Source};
 pub use crate::device::levels::unpack_levels;
 pub use crate::kernels::conv::sizes as convolution;
+pub use crate::kernels::level_elu::Elu;
 pub use launcher::{Launcher, geometry, operand, task};
 pub use number::{Number, Steps, power};
 

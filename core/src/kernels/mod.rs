@@ -30,6 +30,7 @@ pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod generate;
 pub(crate) mod index;
+pub(crate) mod level_elu;
 pub(crate) mod maps;
 pub(crate) mod pool;
 mod pool_spread;

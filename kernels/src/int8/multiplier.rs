@@ -52,6 +52,12 @@ impl Multiplier {
         }
     }
 
+    /// For a product whose factors each have one scale. TFLite Micro multiplies those in f32.
+    #[doc(hidden)]
+    pub const fn of_product(a: f32, b: f32, output: f32) -> Option<Self> {
+        Self::new((a * b) as f64 / output as f64)
+    }
+
     /// The mantissa and the shift, for keeping in a buffer of integers.
     pub const fn to_words(self) -> [i32; 2] {
         [self.mantissa, self.shift]

@@ -2,10 +2,9 @@
 //! lie in the params as `ops/quantized` of core packs them.
 
 use demitasse_core::DType;
-use demitasse_core::capture::unpack_levels;
+use demitasse_core::capture::{Elu, unpack_levels};
 use demitasse_core::device::LevelsParams;
 use demitasse_core::pattern::MAX_AXES;
-use demitasse_kernels::Axis;
 use demitasse_kernels::int8::{
     Arithmetic, Binary, HardSwish, InverseSqrt, Multiplier, Pool, Quantization, Ramp, Sigmoid,
     Unary,
@@ -37,24 +36,9 @@ fn table(name: &str, numbers: &LevelsParams) -> Option<Vec<u8>> {
         "quantized_tanh" => of(Sigmoid::tanh(input)),
         "quantized_hardswish" => of(HardSwish::new(input, output)?),
         "quantized_rsqrt" => of(InverseSqrt::new(input, output, input.scale.sqrt())?),
-        "quantized_elu" => of(Elu(input, output)),
+        "quantized_elu" => of(Elu(*numbers)),
         _ => return None,
     })
-}
-
-/// From one quantisation to another, in float as TFLite Micro computes it.
-struct Elu(Quantization, Quantization);
-
-impl Unary for Elu {
-    fn level(&self, level: i8) -> i8 {
-        let x = self.0.real(level);
-        let y = if x < 0.0 {
-            f64::from(x).exp() as f32 - 1.0
-        } else {
-            x
-        };
-        self.1.level_at((y * (1.0 / self.1.scale)).round() as i32)
-    }
 }
 
 fn quantization(it: Quantization) -> String {
@@ -94,8 +78,8 @@ impl Lowering<'_> {
             "quantized_softmax" => format!("({}).apply({len}, ", softmax()),
             "quantized_log_softmax" => format!("({}).apply_log({len}, ", softmax()),
             "quantized_l2_normalize" => format!("int8::l2_normalize(&const {{ {from} }}, {len}, "),
-            "quantized_max_pool" => format!("int8::max_pool(&{:?}, ", self.pool_sizes()),
-            "quantized_avg_pool" => format!("int8::average_pool(&{:?}, ", self.pool_sizes()),
+            "quantized_max_pool" => format!("int8::max_pool(&{:?}, ", self.pool_sizes()?),
+            "quantized_avg_pool" => format!("int8::average_pool(&{:?}, ", self.pool_sizes()?),
             "quantized_sum" => {
                 let (make, [.., len, inner]) =
                     (if numbers.extra == 1 { "mean" } else { "sum" }, dims);
@@ -193,27 +177,9 @@ impl Lowering<'_> {
         }))
     }
 
-    fn pool_sizes(&self) -> Pool {
-        let [[.., batch, _, _, channels], _] = [0, 1].map(|it| *self.pattern(it).padded_dims());
-        let [height, width] = [0, 1].map(|axis| {
-            let half = |word| usize::from((self.task.params.word(word) >> (16 * axis)) as u16);
-            let [input, output] =
-                [0, 1].map(|it| self.pattern(it).padded_dims()[MAX_AXES - 3 + axis]);
-            Axis {
-                input,
-                output,
-                kernel: half(0),
-                stride: half(1),
-                dilation: half(2),
-                padding: half(3),
-            }
-        });
-        Pool {
-            batch,
-            height,
-            width,
-            channels,
-        }
+    fn pool_sizes(&self) -> Lowered<Pool> {
+        let dims = [0, 1].map(|it| &self.pattern(it).padded_dims()[MAX_AXES - 4..]);
+        Ok(LevelsParams::pool(&self.task.params, dims).ok_or(self.task.name())?)
     }
 
     /// The inputs are `[.., rows, depth]` and `[.., channels, depth]`.
@@ -228,7 +194,7 @@ impl Lowering<'_> {
     ) -> Lowered {
         let [[.., rows, depth], [.., channels, _]] =
             [0, 1].map(|it| *self.pattern(it).padded_dims());
-        let scale = Multiplier::new(f64::from(input.scale * other.scale) / f64::from(output.scale));
+        let scale = Multiplier::of_product(input.scale, other.scale, output.scale);
         let batch = Nest::new('n', axes(self.patterns()).into_iter().take(MAX_AXES - 2));
         let [a, b, y] =
             [0, 1, 2].map(|it| format!("{}.offset({})", self.pointer(it), index(&[&batch], it)));

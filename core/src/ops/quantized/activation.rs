@@ -10,6 +10,7 @@ use super::nonlinear::OfOne;
 use super::tensor::{QuantizedTensor, check};
 use crate::device::LevelsParams;
 use crate::error::named;
+use crate::kernels::level_elu::Elu;
 use crate::ops::fallbacks::unless_declined;
 use crate::{DType, Inputs, Operation, Output, Result, Scalar, Tensor, error};
 
@@ -45,21 +46,6 @@ functions! {
     static RSQRT: InverseSqrt = "quantized_rsqrt",
         |it| InverseSqrt::new(it.input, it.output, libm::sqrtf(it.input.scale));
     static ELU: Elu = "quantized_elu", |it| Some(Elu(it));
-}
-
-/// TFLite Micro computes this one in float, so it needs a library's exponential.
-struct Elu(LevelsParams);
-
-impl Unary for Elu {
-    fn level(&self, level: i8) -> i8 {
-        let LevelsParams { input, output, .. } = self.0;
-        let real = match input.real(level) {
-            // Not `expm1f`: the exponential is rounded to f32 first, as there.
-            below if below < 0.0 => libm::exp(below.into()) as f32 - 1.0,
-            real => real,
-        };
-        output.level_at(libm::roundf(real * (1.0 / output.scale)) as i32)
-    }
 }
 
 impl<'c> QuantizedTensor<'c> {

@@ -1,6 +1,9 @@
 //! Between floats and levels.
 
+use core::cmp::Reverse;
+
 use demitasse_kernels::int8::{self, Quantization};
+use heapless::Vec;
 
 use super::history::{self, is_recorded};
 use super::kernel::{misfit, slice};
@@ -8,6 +11,7 @@ use super::tensor::{QuantizedTensor, Scheme, check, check_dtype};
 use crate::device::{Kind, Levels, LevelsParams};
 use crate::error::named;
 use crate::ops::fallbacks::unless_declined;
+use crate::pattern::MAX_AXES;
 use crate::{DType, Operation, Result, Tensor, error};
 
 static QUANTIZE: Operation = Operation::safe_builtin("quantize", |inputs, output| {
@@ -128,6 +132,18 @@ impl<'c> Tensor<'c> {
     #[doc(alias = "fake_quantize_per_tensor_affine")]
     pub fn fake_quantize(&self, to: Quantization) -> Result<Self> {
         named(&"fake_quantize", || self.quantize(to)?.dequantize())
+    }
+
+    /// Applies the elementwise `f` to a view whose axes are in the order of memory, and turns its result
+    /// back. So a conversion that needs a contiguous input copies nothing, and keeps the layout.
+    #[doc(hidden)]
+    pub fn in_memory_order(&self, f: impl FnOnce(&Self) -> Result<Self>) -> Result<Self> {
+        let mut order: Vec<isize, MAX_AXES> = (0..self.rank() as isize).collect();
+        let mut back = order.clone();
+        order
+            .sort_unstable_by_key(|&axis| (Reverse(self.pattern().strides()[axis as usize]), axis));
+        back.sort_unstable_by_key(|&place| order[place as usize]);
+        f(&self.permute(&order)?)?.permute(&back)
     }
 
     /// Sends the whole gradient of `result` to these numbers, which were rounded to it.

@@ -8,7 +8,6 @@ use super::kernel::{too_fine, zeros_beside};
 use super::layer_form::Form;
 use super::layer_gradient::{Sums, WeightScales};
 use super::layer_levels::{CONV, DENSE, DEPTHWISE, TRANSPOSED, channel_axis, layer_levels};
-use super::product::product_multiplier;
 use super::tensor::{
     QuantizedTensor, SCALES_AT_A_TIME, agree, check, check_dtype, check_vector, read_scales,
 };
@@ -157,7 +156,8 @@ impl<'c> Layer<'c> {
             for (words, &scale) in words.iter_mut().zip(scales) {
                 let exact = f64::from(input.scale) * f64::from(scale);
                 *words = Multiplier::to_words(match has_one_product {
-                    true => product_multiplier(input.scale, scale, output.scale)?,
+                    true => Multiplier::of_product(input.scale, scale, output.scale)
+                        .ok_or_else(too_fine)?,
                     false => {
                         Multiplier::new(exact / f64::from(output.scale)).ok_or_else(too_fine)?
                     }

@@ -4,11 +4,10 @@ use demitasse_kernels::int8::{Multiplier, Quantization};
 
 use super::convert::bias_steps;
 use super::history::{self, is_recorded};
-use super::kernel::zeros_beside;
+use super::kernel::{too_fine, zeros_beside};
 use super::layer::scales_and_zero;
 use super::layer_gradient::Sums;
 use super::lstm_levels::{self, Cell};
-use super::product::product_multiplier;
 use super::tensor::{QuantizedTensor, agree, check, check_dtype, check_vector};
 use crate::context::AUTOGRAD;
 use crate::device::{Quantized, QuantizedParams};
@@ -110,7 +109,8 @@ impl<'c> Prepared<'c> {
                 ));
             }
             let scale = weight.quantization()?.scale;
-            multipliers[place] = product_multiplier(sources[place].scale, scale, GATE_SCALE)?;
+            multipliers[place] = Multiplier::of_product(sources[place].scale, scale, GATE_SCALE)
+                .ok_or_else(too_fine)?;
             weight.levels = weight.levels.contiguous()?;
         }
         check_vector("a bias", &gate.bias, units)?;

@@ -49,12 +49,7 @@ fn matrices(dims: &[usize]) -> Result<(Pattern, [usize; 2])> {
 }
 
 fn multiplier(it: &LevelsParams) -> Result<Multiplier> {
-    product_multiplier(it.input.scale, it.other.scale, it.output.scale)
-}
-
-/// For a product whose factors each have one scale. TFLite Micro multiplies those in f32.
-pub(super) fn product_multiplier(a: f32, b: f32, output: f32) -> Result<Multiplier> {
-    Multiplier::new(f64::from(a * b) / f64::from(output)).ok_or_else(too_fine)
+    Multiplier::of_product(it.input.scale, it.other.scale, it.output.scale).ok_or_else(too_fine)
 }
 
 impl QuantizedTensor<'_> {

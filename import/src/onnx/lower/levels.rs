@@ -4,8 +4,6 @@
 //! Only floats have gradients. So levels that come from a tracked tensor are held as whole f32
 //! numbers, and every function here takes those too.
 
-use std::cmp::Reverse;
-
 use demitasse_core::quantized::onnx;
 use demitasse_core::{DType, Tensor};
 
@@ -54,12 +52,8 @@ pub(super) fn quantize<'c>(
     let zero = zero
         .cloned()
         .map_or_else(|| scale.zeros_like()?.cast(dtype), Ok)?;
-    // In the order of memory, so that channels which are last stay so from one convolution to the next.
-    let mut order = Vec::from_iter(0..x.rank() as isize);
-    let mut inverse = order.clone();
-    order.sort_by_key(|&axis| Reverse(x.pattern().strides()[axis as usize]));
-    inverse.sort_by_key(|&place| order[place as usize]);
-    Ok(onnx::quantize(&x.permute(&order)?, scale, &zero)?.permute(&inverse)?)
+    // Channels that are last then stay so from one convolution to the next.
+    Ok(x.in_memory_order(|x| onnx::quantize(x, scale, &zero))?)
 }
 
 /// Levels less their zero point, in `dtype`.
