@@ -1,15 +1,13 @@
 //! Loops over strided operands, as text.
 
+use demitasse_core::MAX_INPUTS;
+use demitasse_core::device::StridedLoop;
 use demitasse_core::pattern::{MAX_AXES, Pattern};
 
 use crate::emit::text::put;
 
 /// An axis that some operands share: its dim, and the stride of each.
-#[derive(Clone)]
-pub(super) struct Loop {
-    pub len: usize,
-    pub strides: Vec<isize>,
-}
+pub(super) type Loop = StridedLoop<{ MAX_INPUTS + 1 }>;
 
 /// Loops within each other, the outermost first. Their counters are a letter and their depth.
 pub(super) struct Nest {
@@ -19,35 +17,24 @@ pub(super) struct Nest {
 
 /// The padded axes of patterns that broadcast together.
 pub(super) fn axes<'a>(patterns: impl IntoIterator<Item = &'a Pattern>) -> Vec<Loop> {
-    let mut axes = vec![
-        Loop {
-            len: 1,
-            strides: Vec::new()
-        };
-        MAX_AXES
-    ];
-    for pattern in patterns {
+    let mut axes = vec![Loop::ONCE; MAX_AXES];
+    for (operand, pattern) in patterns.into_iter().enumerate() {
         for (place, axis) in axes.iter_mut().enumerate() {
             axis.len = axis.len.max(pattern.padded_dims()[place]);
-            axis.strides.push(pattern.padded_strides()[place]);
+            axis.strides[operand] = pattern.padded_strides()[place];
         }
     }
     axes
 }
 
 impl Nest {
-    /// Drops the axes of one element, and merges each that continues the one inside it.
+    /// Drops the axes of one element, and merges each that continues the one inside it. Unlike core's
+    /// nests it keeps their order and their direction, on which the rounding of a sum depends.
     pub fn new(letter: char, axes: impl IntoIterator<Item = Loop>) -> Self {
         let mut loops: Vec<Loop> = Vec::new();
-        for inner in axes.into_iter().filter(|axis| axis.len > 1) {
-            let ends = inner
-                .strides
-                .iter()
-                .map(|stride| stride * inner.len as isize);
+        for mut inner in axes.into_iter().filter(|axis| axis.len > 1) {
             match loops.last_mut() {
-                Some(outer) if ends.eq(outer.strides.iter().copied()) => {
-                    (outer.len, outer.strides) = (outer.len * inner.len, inner.strides);
-                }
+                Some(outer) if inner.absorb(outer) => *outer = inner,
                 _ => loops.push(inner),
             }
         }

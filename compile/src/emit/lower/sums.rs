@@ -59,13 +59,13 @@ impl Lowering<'_> {
                 _ => [pair[0], pair[1], (1, 0)],
             }
         };
-        let matrices = Vec::from_iter((0..=self.output()).map(matrix));
         let mut axes = axes(self.patterns());
-        axes.truncate(MAX_AXES - 2);
-        axes.extend((0..3).map(|axis| Loop {
-            len: matrices.iter().fold(1, |len, each| each[axis].0.max(len)),
-            strides: matrices.iter().map(|each| each[axis].1).collect(),
-        }));
+        axes.splice(MAX_AXES - 2.., [Loop::ONCE; 3]);
+        for operand in 0..=self.output() {
+            for (axis, (dim, stride)) in axes[MAX_AXES - 2..].iter_mut().zip(matrix(operand)) {
+                (axis.len, axis.strides[operand]) = (axis.len.max(dim), stride);
+            }
+        }
         axes
     }
 
@@ -87,16 +87,11 @@ impl Lowering<'_> {
 
     /// A product of f32 along one axis, in tiles whose rows share `b` and whose columns share `a`.
     fn tiles(&mut self, outer: Nest, depth: &Loop) -> String {
-        let (mut batch, operands) = (outer.loops, self.output() + 1);
+        let mut batch = outer.loops;
         let [rows, columns] = [1, 0].map(|shared| {
             let places = (0..batch.len()).filter(|&place| batch[place].strides[shared] == 0);
-            match places.max_by_key(|&place| batch[place].len) {
-                Some(place) => batch.remove(place),
-                None => Loop {
-                    len: 1,
-                    strides: vec![0; operands],
-                },
-            }
+            let longest = places.max_by_key(|&place| batch[place].len);
+            longest.map_or(Loop::ONCE, |place| batch.remove(place))
         });
         let (batch, output) = (Nest::new('n', batch), self.output());
         let mut matrix = |operand: usize, down: &Loop, across: &Loop| {

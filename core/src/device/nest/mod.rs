@@ -59,7 +59,8 @@ impl<const N: usize> StridedLoop<N> {
     }
 
     /// Takes in the loop around this one, if every operand runs on from the one into the other.
-    fn absorb(&mut self, outer: &Self) -> bool {
+    #[doc(hidden)]
+    pub fn absorb(&mut self, outer: &Self) -> bool {
         let continues = *outer == self.in_steps(self.len, outer.len);
         let merged = self.len.checked_mul(outer.len).filter(|_| continues);
         self.len = merged.unwrap_or(self.len);
