@@ -36,6 +36,7 @@ pub mod quantized;
 mod random;
 mod reduction;
 mod repeat;
+mod sequence_lengths;
 mod softmax;
 mod sort;
 mod sums;

@@ -1,7 +1,7 @@
 //! GRUs and LSTMs over whole sequences, in layers and in both directions.
 
 use demitasse_core::error::named;
-use demitasse_core::{Context, DType, Element, Result, Tensor, error};
+use demitasse_core::{Context, DType, Result, Tensor, error};
 
 use super::cell::{Advance, GRU_GATES, LSTM_GATES, advance_gru, advance_lstm, first_state};
 use super::{Dropout, RecurrentCell};
@@ -332,41 +332,16 @@ fn with_suffix(name: &Name<'_>, place: usize, f: impl FnOnce(&Name<'_>) -> Resul
 fn padding_mask<'c>(x: &Tensor<'c>, time: isize, lengths: &Tensor<'c>) -> Result<Tensor<'c>> {
     let (frames, is_batched) = (x.dim(time)?, x.rank() == 3);
     let batch = if is_batched { x.dim(1 - time)? } else { 1 };
-    if !lengths.dtype().is_integer() {
-        return Err(error!(
-            DType,
-            "lengths are {}, not integers: cast them",
-            lengths.dtype()
-        ));
-    }
-    if lengths.rank() > 1 || lengths.numel() != batch {
-        return Err(error!(
-            Shape,
-            "the lengths {} must be [{}] for the input {}",
-            lengths.dims(),
-            batch,
-            x.dims()
-        ));
-    }
+    let lengths = lengths.checked_lengths("lengths", batch, frames, &|length| match length {
+        Some(length) => error!(
+            Argument,
+            "a length of {} is outside 0 to the {} frames", length, frames
+        ),
+        None => error!(Argument, "a length is outside 0 to the {} frames", frames),
+    })?;
     let ctx = x.context();
-    for extreme in [lengths.min_all()?, lengths.max_all()?] {
-        let length = i64::from_scalar(extreme.peek_scalar()?);
-        if !(0..=frames as i64).contains(&length) {
-            return Err(error!(
-                Argument,
-                "a length of {} is outside 0 to the {} frames", length as isize, frames
-            ));
-        }
-        if ctx.is_observed() {
-            let is_outside = extreme.lt(0)?.logical_or(&extreme.gt(frames as i64)?)?;
-            is_outside
-                .fail_if(|| error!(Argument, "a length is outside 0 to the {} frames", frames))?;
-        }
-    }
     let frame = ctx.with_defaults((DType::I32, x.device()), || ctx.arange(0, frames as i64, 1))?;
-    let by_time = frame
-        .view([frames, 1, 1])?
-        .ge(lengths.cast(DType::I32)?.view([batch, 1])?)?;
+    let by_time = frame.view([frames, 1, 1])?.ge(lengths)?;
     match is_batched {
         true => by_time.transpose(0, time),
         false => by_time.squeeze(1),

@@ -1,6 +1,7 @@
 //! Checks the arguments of `ctc_loss`, and brings their several forms to one.
 
-use crate::{DType, Element, Result, Tensor, error};
+use crate::ops::sequence_lengths::integers;
+use crate::{DType, Result, Tensor, error};
 
 /// The arguments, with a batch axis and with i32 for every integer.
 pub(super) struct Batch<'c> {
@@ -81,51 +82,16 @@ pub(super) fn count_to<'c>(beside: &Tensor<'c>, count: usize) -> Result<Tensor<'
     beside.context().arange(0, count as i64, 1)
 }
 
-/// In a dtype that can be compared with any i32.
-fn integers<'c>(name: &str, values: &Tensor<'c>) -> Result<Tensor<'c>> {
-    if !values.dtype().is_integer() {
-        return Err(error!(
-            DType,
-            "{} are {}, not integers: cast them",
-            name,
-            values.dtype()
-        ));
-    }
-    values.cast(values.dtype().wide())
-}
-
 fn checked_lengths<'c>(
     name: &str,
     lengths: &Tensor<'c>,
     batch: usize,
     most: usize,
 ) -> Result<Tensor<'c>> {
-    if lengths.rank() > 1 || lengths.numel() != batch {
-        return Err(error!(
-            Shape,
-            "{} {} must be [{}]",
-            name,
-            lengths.dims(),
-            batch
-        ));
-    }
-    let lengths = integers(name, lengths)?;
-    let ctx = lengths.context();
-    for extreme in [lengths.min_all()?, lengths.max_all()?] {
-        let length = i64::from_scalar(extreme.peek_scalar()?);
-        if !(0..=most as i64).contains(&length) {
-            return Err(error!(
-                Argument,
-                "{} has {}, outside 0 to {}", name, length as isize, most
-            ));
-        }
-        if ctx.is_observed() {
-            let error = || error!(Argument, "{} has one outside 0 to {}", name, most);
-            let is_outside = extreme.lt(0)?.logical_or(&extreme.gt(most as i64)?)?;
-            is_outside.fail_if(|| error().during(&"ctc_loss"))?;
-        }
-    }
-    lengths.cast(DType::I32)?.view([batch, 1])
+    lengths.checked_lengths(name, batch, most, &|length| match length {
+        Some(length) => error!(Argument, "{} has {}, outside 0 to {}", name, length, most),
+        None => error!(Argument, "{} has one outside 0 to {}", name, most).during(&"ctc_loss"),
+    })
 }
 
 /// Cuts joined targets into rows. What pads a row is the labels that follow it.
