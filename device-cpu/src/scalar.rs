@@ -1,13 +1,12 @@
 //! The fused tasks that a captured program can hold, an element at a time, where there are no vector
 //! instructions. With them a step is captured as the same tasks on every processor.
 
-use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
-
 use demitasse_core::DType;
 use demitasse_core::device::{Kind, Levels, LevelsParams, Map, MapParams, Operand, Task};
 use libm::{expf as exp, expm1f as expm1, log1pf as log1p};
 
 use crate::elementwise::loops;
+use crate::microkernel::{GELU_CUBIC, GELU_LINEAR};
 
 /// Runs a task, or gives `None` to decline it.
 #[inline(never)]
@@ -23,9 +22,10 @@ pub(crate) fn run(task: &Task<'_>) -> Option<()> {
 /// From the inputs and scalar 0 to the result.
 type Formula = fn([f32; 3], f32) -> f32;
 
+/// The vector formulas will not do: they round otherwise than `libm`, whose bits are the same everywhere.
 fn formula(member: Map) -> Option<Formula> {
-    const LINEAR: f32 = SQRT_2 * FRAC_2_SQRT_PI;
-    const CUBIC: f32 = 0.044715 * LINEAR;
+    const LINEAR: f32 = GELU_LINEAR as f32;
+    const CUBIC: f32 = GELU_CUBIC as f32;
     fn sigmoid(x: f32) -> f32 {
         1.0 / (1.0 + exp(-x))
     }

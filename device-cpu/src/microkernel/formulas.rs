@@ -414,8 +414,8 @@ fn floored_quotient<V: Vector>(a: V, b: V) -> V {
 }
 
 /// The coefficients of `x` and `x³` in the argument of [`gelu_gate`]'s sigmoid.
-const GELU_LINEAR: f64 = SQRT_2 * FRAC_2_SQRT_PI;
-const GELU_CUBIC: f64 = 0.044715 * GELU_LINEAR;
+pub(crate) const GELU_LINEAR: f64 = SQRT_2 * FRAC_2_SQRT_PI;
+pub(crate) const GELU_CUBIC: f64 = 0.044715 * GELU_LINEAR;
 
 #[cfg_attr(optimized, inline(always))]
 fn gelu_gate<V: Vector>(x: V) -> V {

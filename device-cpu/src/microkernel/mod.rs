@@ -100,7 +100,8 @@ use demitasse_core::device::{Kind, Map, Task};
 
 pub(crate) use adam::AdamArgs;
 pub(crate) use formulas::{
-    BasicKernels, ElementwiseKernel, MEMORY_BOUND_COST, MapKernels, RowKernels,
+    BasicKernels, ElementwiseKernel, GELU_CUBIC, GELU_LINEAR, MEMORY_BOUND_COST, MapKernels,
+    RowKernels,
 };
 pub(crate) use map::{MOST_INPUTS, MapArgs, MapKernel, SumArgs, SumKernel};
 pub(crate) use pool::{PoolArgs, PoolKernel, PoolKernels};
