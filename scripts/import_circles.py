@@ -55,6 +55,8 @@ class Crate:
     def read(self, module: Name, file: Path) -> None:
         source = without_comments_and_tests(file.read_text())
         self.files[module], self.bindings[module], self.imports[module] = file, {}, []
+        # For a module that is written inside this file, `super` is the file itself.
+        source = re.sub(r"(mod \$?\w+ \{\s*)use super::\*;", r"\1", source)
         uses = r"(?m)^( *)(pub(?:\([^)]*\))? )?use ([^;]*);"
         for indent, is_public, tree in re.findall(uses, source):
             for path, name in flatten(tree):

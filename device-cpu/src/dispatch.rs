@@ -1,7 +1,7 @@
 //! From a task's kind and dtype to the kernel that runs it.
 
 use demitasse_core::DType;
-use demitasse_core::device::{Contraction, Kind, Lane, Map, Operand, StageOffer, Task};
+use demitasse_core::device::{Contraction, Kind, Lane, Map, Operand, Outcome, StageOffer, Task};
 
 use crate::Cpu;
 use crate::driver::Driver;
@@ -33,6 +33,11 @@ pub(crate) const FUSED: &[&str] = &[
     "scatter",
     "smooth_l1_loss",
 ];
+
+#[inline]
+pub(crate) fn outcome(done: Option<()>) -> Outcome {
+    done.map_or(Outcome::Declined, |()| Outcome::Done)
+}
 
 /// Runs a task, or gives `None` to decline it.
 #[inline]

@@ -46,7 +46,7 @@ unsafe impl Packer for Cpu {
     ) -> Result<Outcome> {
         let done = (self.kernel_set)
             .and_then(|kernel_set| dispatch::run_any(self, kernel_set, task, packed, stages));
-        Ok(crate::outcome(done))
+        Ok(dispatch::outcome(done))
     }
 }
 

@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 
 use demitasse_core::{Context, DType, DeviceId, Error, Result, Rng, Tensor, error};
 
-use crate::{GeneratorVisitor, Module, Name, Visitor, VisitorMut};
+use crate::{GeneratorVisitor, Module, Name, Only, Visitor, VisitorMut};
 
 impl<'c> Module<'c> for Tensor<'c> {
     #[inline]
@@ -118,8 +118,33 @@ impl<'c, M: Module<'c> + ?Sized> Module<'c> for &M {
     }
 }
 
+impl<'c, M: Module<'c>, F: Fn(&Name<'_>, &Tensor<'c>) -> bool> Module<'c> for Only<'_, M, F> {
+    fn walk(&self, name: &Name<'_>, visitor: &mut Visitor<'_, 'c>) -> Result {
+        // The test sees the same names whatever this part is nested in.
+        self.whole.walk(
+            &Name::ROOT,
+            &mut |own, tensor| match (self.test)(own, tensor) {
+                true => own.under(name, &mut |full| visitor(full, tensor)),
+                false => Ok(()),
+            },
+        )
+    }
+
+    fn walk_mut(&mut self, name: &Name<'_>, _: &mut VisitorMut<'_, 'c>) -> Result {
+        self.walk(name, &mut |_, _| Err(not_replaceable()))
+    }
+
+    fn walk_generators(&self, name: &Name<'_>, visitor: &mut GeneratorVisitor<'_>) -> Result {
+        self.whole.walk_generators(name, visitor)
+    }
+
+    fn set_training(&self, training: bool) {
+        self.whole.set_training(training);
+    }
+}
+
 #[cold]
-pub(crate) fn not_replaceable() -> Error {
+fn not_replaceable() -> Error {
     let error = error!(
         Borrowed,
         "tensors behind a shared reference cannot be replaced: visit the module that owns them"

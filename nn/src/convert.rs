@@ -1,36 +1,26 @@
-//! Giving a whole module another dtype or device.
+//! Giving a module's tensors another dtype or device.
 
 use demitasse_core::pattern::MAX_AXES;
 use demitasse_core::{DType, DeviceId, Result, Tensor, TensorList, TensorOptions, error};
 
-use crate::staging::stage;
-use crate::{Module, Name};
-
-/// See [`Module::to`]. In the list, each tensor that must change comes just after its replacement.
-pub(crate) fn convert<'c>(
-    module: &mut (impl Module<'c> + ?Sized),
-    options: TensorOptions,
-) -> Result {
-    // A module that holds a tensor behind a shared reference refuses here, before any change.
-    module.walk_mut(&Name::ROOT, &mut |_, _| Ok(()))?;
-    let prepare = |_: &Name<'_>, old: &Tensor<'c>, list: &mut _| prepare(old, options, list);
-    stage(module, &prepare, |module, list, outcome| {
-        outcome?;
-        module.walk_mut(&Name::ROOT, &mut |_, tensor| {
-            let old = list.find_overlap(tensor).filter(|old| is_same(old, tensor));
-            if let Some(new) = old.and_then(|old| list.before(&old)) {
-                *tensor = new;
-            }
-            Ok(())
-        })
-    })
+/// Puts in the place of a tensor the replacement that [`prepare`] made for it, if it made one.
+pub(crate) fn replace<'c>(tensor: &mut Tensor<'c>, list: &mut TensorList<'c>) {
+    let old = list.find_overlap(tensor).filter(|old| is_same(old, tensor));
+    if let Some(new) = old.and_then(|old| list.before(&old)) {
+        *tensor = new;
+    }
 }
 
 fn is_same<'c>(a: &Tensor<'c>, b: &Tensor<'c>) -> bool {
     a.same_base(b) && a.pattern() == b.pattern()
 }
 
-fn prepare<'c>(old: &Tensor<'c>, options: TensorOptions, list: &mut TensorList<'c>) -> Result {
+/// Lists a tensor that must change, just after its replacement.
+pub(crate) fn prepare<'c>(
+    old: &Tensor<'c>,
+    options: TensorOptions,
+    list: &mut TensorList<'c>,
+) -> Result {
     let dtype = match options.dtype {
         Some(dtype) if !dtype.is_float() => {
             return Err(error!(DType, "parameters are floats, not {}", dtype));

@@ -56,15 +56,17 @@ mod only;
 #[cfg(feature = "autograd")]
 pub mod optim;
 mod staging;
+mod visitor;
 
 pub use demitasse_derive::Module;
 pub use generators::Generators;
 pub use init::{Blank, Init};
 pub use layers::*;
 pub use mode::Mode;
-pub use module::{GeneratorVisitor, Module, Visitor, VisitorMut};
+pub use module::Module;
 pub use name::Name;
 pub use only::Only;
+pub use visitor::{GeneratorVisitor, Visitor, VisitorMut};
 
 /// For derived code, and for the crate `demitasse`.
 #[doc(hidden)]

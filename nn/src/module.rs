@@ -1,19 +1,10 @@
 //! The [`Module`] trait: a tree of named tensors.
 
 use demitasse_core::error::named;
-use demitasse_core::{Result, Rng, Tensor, TensorOptions, error};
+use demitasse_core::{Result, Tensor, TensorOptions, error};
 
-use crate::convert::convert;
-use crate::{Name, Only};
-
-/// Is shown each tensor of a [`Module`]. An error ends the walk.
-pub type Visitor<'v, 'c> = dyn FnMut(&Name<'_>, &Tensor<'c>) -> Result + 'v;
-
-/// As [`Visitor`], and may put another tensor in the place of the one that it is shown.
-pub type VisitorMut<'v, 'c> = dyn FnMut(&Name<'_>, &mut Tensor<'c>) -> Result + 'v;
-
-/// Is shown each random generator of a [`Module`], and may change it.
-pub type GeneratorVisitor<'v> = dyn FnMut(&Name<'_>, &mut Rng) -> Result + 'v;
+use crate::staging::stage;
+use crate::{GeneratorVisitor, Name, Only, Visitor, VisitorMut, convert};
 
 /// Anything that holds named tensors: a layer, a model, an optimiser's state.
 ///
@@ -127,7 +118,23 @@ pub trait Module<'c> {
     where
         Self: Sized,
     {
-        named(&"Module::to", || convert(self, options.into()))
+        let options = options.into();
+        named(&"Module::to", || {
+            // A module that holds a tensor behind a shared reference refuses here, before any change.
+            self.walk_mut(&Name::ROOT, &mut |_, _| Ok(()))?;
+            stage(
+                self,
+                Self::walk,
+                &|_, old, list| convert::prepare(old, options, list),
+                |module, list, outcome| {
+                    outcome?;
+                    module.walk_mut(&Name::ROOT, &mut |_, tensor| {
+                        convert::replace(tensor, list);
+                        Ok(())
+                    })
+                },
+            )
+        })
     }
 
     /// Turns on dropout and the use of batch statistics. Layers start so.
@@ -157,8 +164,9 @@ pub trait Module<'c> {
     #[cfg(feature = "autograd")]
     #[doc(alias = "requires_grad_")]
     fn unfreeze(&self) -> Result {
-        crate::staging::stage(
+        stage(
             &mut &*self,
+            <&Self>::walk,
             &|name, tensor, unfrozen| match name.is_buffer() || tensor.requires_grad() {
                 true => Ok(()),
                 false => unfrozen.push(&tensor.require_grad()?),

@@ -16,6 +16,20 @@ macro_rules! attempt {
     };
 }
 
+impl<'a> Plan<'a> {
+    /// Loads what [`as_bytes`](Self::as_bytes) gave. Any bytes are safe: it fails unless every block
+    /// lies in the arena and no two that can be live together overlap. For `n` blocks the time this
+    /// takes grows as `n log n`. For a plan of version 1 it grows as `n` times their mean lifetime.
+    pub const fn new(bytes: &'a [u8]) -> Result<Self> {
+        let plan = match Self::unchecked(bytes) {
+            Ok(plan) => plan,
+            Err(error) => return Err(error),
+        };
+        attempt!(check(&plan, &mut Index::of(&plan)));
+        Ok(plan)
+    }
+}
+
 /// Checks everything but the header. `index` is the plan's.
 pub(super) const fn check(plan: &Plan<'_>, index: &mut Index<'_>) -> Result {
     attempt!(check_events(plan));

@@ -8,9 +8,6 @@ use core::fmt;
 
 use demitasse_core::Result;
 
-use super::check::check;
-use super::index::Index;
-
 const MAGIC: u32 = u32::from_le_bytes(*b"DMPL");
 
 /// A little-endian `u32`.
@@ -34,7 +31,7 @@ pub(super) use invalid;
 pub(super) enum Version {
     /// Every event takes two words, and the plan counts events and not words.
     Plain = 1,
-    /// A release takes one word, and an [`Index`] follows the events.
+    /// A release takes one word, and an [`Index`](super::index::Index) follows the events.
     Indexed = 2,
 }
 
@@ -152,10 +149,9 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// Loads what [`as_bytes`](Self::as_bytes) gave. Any bytes are safe: it fails unless every block
-    /// lies in the arena and no two that can be live together overlap. For `n` blocks the time this
-    /// takes grows as `n log n`. For a plan of version 1 it grows as `n` times their mean lifetime.
-    pub const fn new(bytes: &'a [u8]) -> Result<Self> {
+    /// The first half of [`new`](Self::new). Only the header is checked, so no storage may follow it yet.
+    #[inline(always)]
+    pub(super) const fn unchecked(bytes: &'a [u8]) -> Result<Self> {
         let Some((header, rest)) = bytes.as_chunks().0.split_first_chunk() else {
             return invalid!("{} bytes are too few for a plan", bytes.len());
         };
@@ -184,10 +180,7 @@ impl<'a> Plan<'a> {
                 bytes.len(),
                 header.words
             ),
-            _ => match check(&plan, &mut Index::of(&plan)) {
-                Ok(()) => Ok(plan),
-                Err(error) => Err(error),
-            },
+            _ => Ok(plan),
         }
     }
 

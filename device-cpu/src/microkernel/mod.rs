@@ -81,11 +81,13 @@ macro_rules! each_vector {
 }
 
 mod adam;
+mod cache;
 pub(crate) mod channels_last;
 mod formulas;
 pub(crate) mod halves;
 mod map;
 mod moves;
+mod operands;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod pairs;
 mod pool;
@@ -99,149 +101,20 @@ use demitasse_core::DType;
 use demitasse_core::device::{Kind, Map, Task};
 
 pub(crate) use adam::AdamArgs;
+pub(crate) use cache::{CACHE_LINE, prefetch};
+use cache::{PAGE, PREFETCH_FAR, PREFETCH_NEAR, prefetch_far};
 pub(crate) use formulas::{
     BasicKernels, ElementwiseKernel, GELU_CUBIC, GELU_LINEAR, MEMORY_BOUND_COST, MapKernels,
     RowKernels,
 };
 pub(crate) use map::{MOST_INPUTS, MapArgs, MapKernel, SumArgs, SumKernel};
+pub(crate) use operands::{Rows, Shape};
 pub(crate) use pool::{PoolArgs, PoolKernel, PoolKernels};
 pub(crate) use reduce::{ReduceArgs, ReduceKernel, ReduceOp};
 use thin::ThinKernels;
 use tile::TileKernel;
 
 use crate::vector::{HalfVector, Vector};
-
-/// The bytes of a cache line.
-pub(crate) const CACHE_LINE: usize = 64;
-
-/// The bytes of a page. A processor's own prefetching starts anew at each, so long loops ask for
-/// the next one themselves.
-const PAGE: usize = 4096;
-
-/// How far ahead a loop that waits for memory prefetches its output, or a sum its first input. Other
-/// inputs come faster if they are left to the processor.
-const PREFETCH_NEAR: usize = PAGE / 4;
-
-/// How far ahead a loop prefetches if it computes long enough to fetch the next strip of rows
-/// meanwhile.
-const PREFETCH_FAR: usize = 4 * PAGE;
-
-/// Asks for the lines that lie `ahead` bytes after `bytes` bytes. The addresses need not be valid.
-#[inline(always)]
-pub(crate) fn prefetch<T>(start: *const T, bytes: usize, ahead: isize) {
-    for line in 0..bytes.div_ceil(CACHE_LINE) {
-        let address = start
-            .cast::<i8>()
-            .wrapping_offset(ahead)
-            .wrapping_add(line * CACHE_LINE);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 has the instruction, and it never faults.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address)
-        };
-        let _ = address;
-    }
-}
-
-/// Asks for one line in the second-level cache. The address need not be valid.
-#[inline(always)]
-fn prefetch_far(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has the instruction, and it never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast())
-    };
-    let _ = address;
-}
-
-/// The size of a matrix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Shape {
-    pub(crate) rows: usize,
-    pub(crate) columns: usize,
-}
-
-impl Shape {
-    #[inline]
-    pub(crate) fn new(rows: usize, columns: usize) -> Self {
-        Self { rows, columns }
-    }
-
-    #[inline]
-    pub(crate) fn transposed(self) -> Self {
-        Self::new(self.columns, self.rows)
-    }
-
-    /// As one row.
-    #[inline]
-    pub(crate) fn joined(self) -> Self {
-        Self::new(1, self.rows * self.columns)
-    }
-}
-
-/// A matrix as micro-kernels take it. Each row is dense, or for an input may be one repeated
-/// element.
-#[derive(Clone, Copy)]
-pub(crate) struct Rows<T> {
-    pub(crate) start: *mut T,
-    pub(crate) stride: isize,
-    /// 1 along a dense row, and 0 along a repeated element.
-    pub(crate) step: usize,
-}
-
-impl<T> Rows<T> {
-    /// Stands for an operand that a micro-kernel does not have.
-    pub(crate) const NONE: Self = Self {
-        start: std::ptr::null_mut(),
-        stride: 0,
-        step: 0,
-    };
-
-    #[cfg_attr(optimized, inline(always))]
-    pub(crate) fn dense(start: *mut T, stride: usize) -> Self {
-        Self {
-            start,
-            stride: stride as isize,
-            step: 1,
-        }
-    }
-
-    /// The part from an element on.
-    #[cfg_attr(optimized, inline(always))]
-    pub(crate) fn at(self, row: usize, column: usize) -> Self {
-        let start = self
-            .start
-            .wrapping_offset(row as isize * self.stride)
-            .wrapping_add(column * self.step);
-        Self { start, ..self }
-    }
-
-    /// The start of a row of an operand that is known to be dense.
-    #[cfg_attr(optimized, inline(always))]
-    pub(crate) fn row(self, row: usize) -> *mut T {
-        self.start.wrapping_offset(row as isize * self.stride)
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    unsafe fn load<V: Vector<Scalar = T>>(
-        self,
-        row: usize,
-        column: usize,
-        lanes: Option<usize>,
-    ) -> V
-    where
-        T: Copy,
-    {
-        // SAFETY: the caller promises that these elements exist.
-        unsafe {
-            if self.step == 0 {
-                V::splat(*self.row(row))
-            } else {
-                V::load_some(self.row(row).add(column), lanes)
-            }
-        }
-    }
-}
 
 /// The micro-kernels for one float type and one set of instructions.
 pub(crate) struct MicroKernels<T> {

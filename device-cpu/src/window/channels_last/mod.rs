@@ -3,6 +3,7 @@
 //! A captured program lays its values out that way where it can. A convolution's operand that lies
 //! otherwise goes through a copy in scratch. A pack holds f32 even if the weight is narrower.
 
+mod copies;
 mod depthwise;
 mod direct;
 mod image;
