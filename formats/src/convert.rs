@@ -1,13 +1,16 @@
 //! Elements of one dtype as another, including the unsigned types that only files have.
 
-use demitasse_core::DType;
+use demitasse_core::half_types::{Bf16, F16};
+use demitasse_core::{DType, Element};
 
 use crate::array::Cursor;
 use crate::elements::{BLOCK, Block};
 use crate::{Array, Result};
 
 /// Whether a narrower dtype loads unasked. Firmware with only the basic dtypes links no conversion.
-pub(crate) const WIDENS: bool = cfg!(any(feature = "std", feature = "f16", feature = "bf16"))
+pub(crate) const WIDENS: bool = cfg!(feature = "std")
+    || DType::F16.is_built()
+    || DType::BF16.is_built()
     || DType::F64.is_built()
     || DType::I8.is_built()
     || DType::I16.is_built()
@@ -37,7 +40,7 @@ impl Encoding {
     /// For what an array has, unless this build cannot read such numbers.
     pub fn stored(dtype: Result<DType, &str>) -> Option<Self> {
         match dtype {
-            Ok(DType::F16) if cfg!(not(feature = "f16")) => None,
+            Ok(DType::F16) if !DType::F16.is_built() => None,
             Ok(dtype) => Some(Self::of(dtype)),
             Err(name) => match name.as_bytes() {
                 b"U16" => Some(Self::Unsigned(2)),
@@ -169,8 +172,11 @@ fn write_bits(bits: u64, out: &mut [u8]) {
 /// A float of at most 32 bits.
 fn single(dtype: DType, bits: u64) -> f32 {
     match dtype {
-        #[cfg(feature = "f16")]
-        DType::F16 => demitasse_core::f16::from_bits(bits as u16).to_f32(),
+        #[allow(
+            clippy::useless_conversion,
+            reason = "f32 stands in for an f16 that is not built"
+        )]
+        DType::F16 if DType::F16.is_built() => F16::from_bits(bits as _).into(),
         DType::BF16 => f32::from_bits((bits as u32) << 16),
         _ => f32::from_bits(bits as u32),
     }
@@ -212,12 +218,8 @@ fn narrow(from: Encoding, to: DType, bits: u64) -> Option<u64> {
 fn round(float: f64, to: DType) -> Option<u64> {
     let bits = match to {
         DType::F64 => return Some(float.to_bits()),
-        #[cfg(feature = "f16")]
-        DType::F16 => demitasse_core::f16::from_f32(float as f32).to_bits().into(),
-        #[cfg(feature = "bf16")]
-        DType::BF16 => demitasse_core::bf16::from_f32(float as f32)
-            .to_bits()
-            .into(),
+        DType::F16 if DType::F16.is_built() => F16::from_scalar(float.into()).to_bits().into(),
+        DType::BF16 if DType::BF16.is_built() => Bf16::from_scalar(float.into()).to_bits().into(),
         _ => (float as f32).to_bits().into(),
     };
     (single(to, bits).is_finite() == float.is_finite()).then_some(bits)
