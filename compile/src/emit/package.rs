@@ -73,7 +73,8 @@ impl Emitted {
         );
         if let Some(flag) = self.target.flag() {
             for triple in [soft, hard] {
-                put!(config, "\n[target.{triple:?}]\nrustflags = [{flag:?}]");
+                // Cargo splits a triple at its dot, and does not find one that is quoted.
+                put!(config, "\n[target.{triple}]\nrustflags = [{flag:?}]");
             }
         }
         write(folder, ".cargo/config.toml", config)?;
