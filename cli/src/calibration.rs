@@ -1,4 +1,4 @@
-//! The option `--calibrate` of `compile` and `emulate`.
+//! The option `--calibrate` of `run`, `compile` and `emulate`.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -18,7 +18,13 @@ pub struct Calibration {
     calibrate: Vec<PathBuf>,
 }
 
-type Sample = Vec<Tensor<'static>>;
+struct Samples {
+    /// The model's inputs for each run.
+    runs: Vec<Vec<Tensor<'static>>>,
+    per_run: usize,
+    /// Without those that only fill up the last run.
+    count: usize,
+}
 
 impl Calibration {
     pub fn is_asked_for(&self) -> bool {
@@ -49,7 +55,7 @@ impl Calibration {
             return Ok(program);
         }
         let samples = self.samples(model, inputs)?;
-        let layers = program.quantize(model, &samples)?;
+        let layers = program.quantize(model, &samples.runs)?;
         ensure!(
             layers > 0,
             "the model has no layer with f32 weights to calibrate: if it is int8 already, leave out --calibrate"
@@ -59,7 +65,7 @@ impl Calibration {
         report(model, &mut program, &samples, out).map(|()| program)
     }
 
-    fn samples(&self, model: &Model<'_>, like: &[Tensor<'static>]) -> Result<Vec<Sample>> {
+    fn samples(&self, model: &Model<'_>, like: &[Tensor<'static>]) -> Result<Samples> {
         let (wanted, given) = (like.len(), self.calibrate.len());
         ensure!(
             wanted == given,
@@ -67,34 +73,49 @@ impl Calibration {
         );
         let arrays = firmware::read_inputs(model, &self.calibrate)?;
         let count = arrays[0].dims().first().copied().unwrap_or(0);
+        // An array with an axis more than its input holds whole inputs, and any other the rows of a batch.
+        let per_run = match (
+            arrays[0].dims().len() > like[0].dims().len(),
+            like[0].dims(),
+        ) {
+            (false, &[batch, ..]) => batch,
+            _ => 1,
+        };
         for ((array, input), path) in arrays.iter().zip(like).zip(&self.calibrate) {
             let (dims, dtype) = (input.dims(), input.dtype());
-            let unbatched = dims.strip_prefix(&[1]).unwrap_or(dims);
+            let row = dims.strip_prefix(&[per_run]);
+            let each = row.into_iter().chain((per_run == 1).then_some(dims));
             let fits = |each: &[usize]| array.dims().split_first() == Some((&count, each));
-            if array.dtype() != dtype || !(fits(dims) || fits(unbatched)) {
-                let (path, wanted) = (path.display(), [&[count], unbatched].concat());
-                let is_one_batch = array.dtype() == dtype && array.dims().get(1..) == dims.get(1..);
-                let cure = match dims {
-                    [batch @ (2..), ..] if is_one_batch => {
-                        format!(
-                            ": each is a whole input, here a batch of {batch}. Give an INPUT.npy with a batch of 1"
-                        )
-                    }
-                    _ => String::new(),
+            if array.dtype() != dtype || !each.clone().any(fits) {
+                let Some(each) = each.into_iter().next() else {
+                    bail!(
+                        "the inputs do not all have a batch of {per_run}: stack whole inputs for --calibrate"
+                    );
                 };
                 bail!(
-                    "{path}: the samples must be {dtype} {wanted:?}, but are {} {:?}{cure}",
+                    "{}: the samples must be {dtype} {:?}, but are {} {:?}",
+                    path.display(),
+                    [&[count], each].concat(),
                     array.dtype(),
                     array.dims()
                 );
             }
         }
-        let sample = |number| {
+        // The first samples fill up the last batch, which changes no range.
+        let run = |first: usize| {
+            let places = Vec::from_iter((first..first + per_run).map(|it| (it % count) as i64));
+            let places = demitasse::context().from_slice(&places, [per_run])?;
             let each = arrays.iter().zip(like);
-            each.map(|(array, input)| array.narrow(0, number, 1)?.reshape(input.dims()))
+            each.map(|(array, input)| array.index_select(0, &places)?.reshape(input.dims()))
                 .collect()
         };
-        Ok((0..count).map(sample).collect::<demitasse::Result<_>>()?)
+        let runs = (0..count).step_by(per_run).map(run);
+        let runs = runs.collect::<demitasse::Result<_>>()?;
+        Ok(Samples {
+            runs,
+            per_run,
+            count,
+        })
     }
 }
 
@@ -102,22 +123,26 @@ impl Calibration {
 fn report(
     model: &Model<'static>,
     program: &mut Program<'static>,
-    samples: &[Sample],
+    samples: &Samples,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let numbers = |outputs: &[Tensor<'_>]| -> Result<Vec<Vec<f64>>> {
-        outputs
-            .iter()
-            .map(|it| Ok(it.cast(DType::F64)?.to_vec()?))
-            .collect()
+    // Each output's numbers, as a row for each sample if it has the batch's axis.
+    let rows = |output: &Tensor<'_>| -> Result<Vec<Vec<f64>>> {
+        let rows = output.dims().first().filter(|&&it| it == samples.per_run);
+        let numbers: Vec<f64> = output.cast(DType::F64)?.to_vec()?;
+        let rows = numbers.chunks(numbers.len() / rows.unwrap_or(&1));
+        Ok(rows.map(Vec::from).collect())
     };
+    let numbers = |outputs: &[Tensor<'_>]| outputs.iter().map(rows).collect::<Result<Vec<_>>>();
     model.reset()?;
     let before = samples
+        .runs
         .iter()
         .map(|it| numbers(&model.run(&Vec::from_iter(it))?))
         .collect::<Result<Vec<_>>>()?;
     model.reset()?;
     let after = samples
+        .runs
         .iter()
         .map(|it| numbers(program.replay(model, &mut (), &Vec::from_iter(it))?))
         .collect::<Result<Vec<_>>>()?;
@@ -130,11 +155,10 @@ fn report(
     };
     for place in 0..before[0].len() {
         let (mut most, mut error, mut power, mut agreed) = (0.0_f64, 0.0, f64::MIN_POSITIVE, 0);
-        for (before, after) in before
-            .iter()
-            .zip(&after)
-            .map(|(a, b)| (&a[place], &b[place]))
-        {
+        let runs = before.iter().zip(&after);
+        let pairs = runs.flat_map(|(a, b)| a[place].iter().zip(&b[place]));
+        let pairs = Vec::from_iter(pairs.take(samples.count));
+        for &(before, after) in &pairs {
             agreed += usize::from(greatest(before) == greatest(after));
             for (a, b) in before.iter().zip(after) {
                 (most, error, power) = (
@@ -144,7 +168,7 @@ fn report(
                 );
             }
         }
-        let (share, count) = (100.0 * (error / power).sqrt(), samples.len());
+        let (share, count) = (100.0 * (error / power).sqrt(), pairs.len());
         writeln!(
             out,
             "output {place} moved by {share:.2}% of its root mean square, and by {most:.3e} at most; its greatest element is the same in {agreed} of {count} samples"

@@ -14,10 +14,10 @@ use crate::text::printable;
 #[derive(clap::Args)]
 pub struct Job {
     /// A .tflite or ONNX file
-    model: PathBuf,
+    pub model: PathBuf,
     /// One array for each of the model's inputs, in its order. Floats for an int8 input are quantised
     #[arg(value_name = "INPUT.npy")]
-    inputs: Vec<PathBuf>,
+    pub inputs: Vec<PathBuf>,
     /// How many threads compute [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use demitasse::ToVec;
+
 use crate::{Case, Scratch, assert_has, demitasse, load, printed, refusal};
 
 fn compile(case: &Case, scratch: &Scratch, more: &[&str]) -> Command {
@@ -75,6 +77,40 @@ fn calibration_reports_and_refuses_samples_that_do_not_fit() {
     );
     let zeros = scratch.save("zeros.npy", &load(&case.input(0)).zeros_like().unwrap());
     assert_has(&refusal(calibrate(&zeros)), &["input 0 is one number"]);
+}
+
+#[test]
+fn a_calibrated_batch_has_the_results_of_its_rows_alone() -> demitasse::Result {
+    let (case, scratch) = (Case::named("keywords_float"), Scratch::new("batches"));
+    let one = load(&case.input(0));
+    let dims = [&[7], &one.dims()[1..]].concat();
+    let rows = one.context().randn(dims, &mut demitasse::Rng::new(0))?;
+    // The last sample sets the ranges, and does not fill a batch.
+    rows.select(0, 6)?.assign(&rows.select(0, 6)?.mul(3.0)?)?;
+    let samples = scratch.save("samples.npy", &rows);
+    let run = |first, count, is_calibrated| {
+        let input = scratch.save("input.npy", &rows.narrow(0, first, count).unwrap());
+        let mut command = scratch.run(&case.model(), &[&input]);
+        if is_calibrated {
+            command.arg("--calibrate").arg(&samples);
+        }
+        let report = Vec::from_iter(printed(command).lines().take(2).map(String::from));
+        (report, scratch.output(0).to_vec::<f32>().unwrap())
+    };
+    let alone = [0, 1, 2].map(|row| run(row, 1, true));
+    assert_has(&alone[0].0[1], &["of 7 samples"]);
+    for count in [3, 7] {
+        let (report, outputs) = run(0, count, true);
+        assert_eq!(report, alone[0].0);
+        let gap = |others: Vec<f32>| {
+            let gaps = outputs.iter().zip(others).map(|(a, b)| (a - b).abs());
+            gaps.fold(0.0, f32::max)
+        };
+        // The final softmax is in f32, and its rounding depends on the shape.
+        assert!(gap(alone.clone().map(|it| it.1).concat()) < 1e-6);
+        assert!(gap(run(0, count, false).1) > 1e-4);
+    }
+    Ok(())
 }
 
 #[test]

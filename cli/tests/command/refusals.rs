@@ -84,6 +84,7 @@ fn common_mistakes_get_their_cure() -> Result {
     let named = scratch.0.join("x.safetensors");
     demitasse::formats::safetensors::save(&named, &[load(&x)][..]).unwrap();
     let batch = scratch.save("batch.npy", &context().zeros([2, 20, 8, 1])?);
+    let flat = scratch.save("flat.npy", &context().zeros([5, 160])?);
     let compile = |more: &[&dyn AsRef<std::ffi::OsStr>]| {
         let mut command = demitasse(&[&"compile", &model, &"--out", &out]);
         command.args(more);
@@ -101,7 +102,10 @@ fn common_mistakes_get_their_cure() -> Result {
             compile(&[&"--head=3", &"--calibrate", &x]),
             "quantize_static",
         ),
-        (compile(&[&batch, &"--calibrate", &batch]), "a batch of 1"),
+        (
+            compile(&[&batch, &"--calibrate", &flat]),
+            "must be f32 [5, 20, 8, 1]",
+        ),
     ] {
         assert_has(&refusal(command), &[cure]);
     }
