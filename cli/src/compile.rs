@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use demitasse::Rng;
-use demitasse::compile::emit::{Options, Target};
+use demitasse::compile::emit::{Language, Options, Target};
 use demitasse::learning::describe;
 
 use crate::calibration::Calibration;
@@ -18,7 +18,7 @@ use crate::training::{self, Training};
 pub struct Compile {
     /// A .tflite or ONNX file
     model: PathBuf,
-    /// Arrays that fix the dims which the model leaves open, and that a self-test uses [default: 1 for
+    /// Arrays that fix the dims which the model leaves open, and that a self-test or a project uses [default: 1 for
     /// each open dim, and random numbers]
     #[arg(value_name = "INPUT.npy")]
     inputs: Vec<PathBuf>,
@@ -28,6 +28,10 @@ pub struct Compile {
     /// portable, cortex-m0, cortex-m4f, cortex-m7, cortex-m33, cortex-m55 or riscv32
     #[arg(long, value_name = "T", default_value_t)]
     target: Target,
+    /// Makes the folder a whole firmware project that runs in QEMU, with the crate in DIR/model. Later
+    /// runs replace only that
+    #[arg(long, value_name = "LANGUAGE")]
+    project: Option<Project>,
     /// The most that the work memory and the state may take. A training step recomputes values to fit.
     /// The stack is apart from these
     #[arg(long, value_name = "BYTES")]
@@ -51,6 +55,25 @@ pub struct Compile {
     calibration: Calibration,
     #[command(flatten)]
     training: Training,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Project {
+    Rust,
+    C,
+}
+
+impl Project {
+    /// Its language, and the command that runs it.
+    fn parts(self) -> (Language, &'static str) {
+        match self {
+            Self::Rust => (Language::Rust, "cargo run --release"),
+            Self::C => (
+                Language::C,
+                "cmake -B build && cmake --build build --target run-qemu",
+            ),
+        }
+    }
 }
 
 impl Compile {
@@ -87,7 +110,17 @@ impl Compile {
             describe(&mut options, &model, &inputs);
             program.emit(&options)?
         };
-        emitted.write_crate(&self.out)?;
+        if let Some((language, command)) = self.project.map(Project::parts) {
+            let is_new = emitted.write_project(&self.out, language, &samples)?;
+            let what = if is_new {
+                "new"
+            } else {
+                "kept, with a new model"
+            };
+            writeln!(out, "project: {what}. In its folder, run: {command}")?;
+        } else {
+            emitted.write_crate(&self.out)?;
+        }
 
         writeln!(out, "crate: {}", options.name)?;
         for (kind, tensors, ports) in [

@@ -113,6 +113,41 @@ fn a_calibrated_batch_has_the_results_of_its_rows_alone() -> demitasse::Result {
     Ok(())
 }
 
+/// `scripts/test-archives` runs such projects.
+#[test]
+fn a_project_is_written_once_and_never_over_another() {
+    let case = Case::named("keywords_int8");
+    for (language, main) in [("rust", "src/main.rs"), ("c", "main.c")] {
+        let scratch = Scratch::new(&format!("project_{language}"));
+        let project = |more: &[&str]| {
+            let mut command = compile(&case, &scratch, more);
+            command.args(["--project", language]);
+            command
+        };
+        let arm = ["--target", "cortex-m4f"];
+        for other in [&[][..], &["--target", "riscv32"]] {
+            assert_has(&refusal(project(other)), &["only for a Cortex-M"]);
+        }
+        assert!(!scratch.out().exists());
+        assert_has(&printed(project(&arm)), &["project: new"]);
+        std::fs::write(scratch.out().join(main), "mine").unwrap();
+
+        let before = files_in(&scratch.out());
+        assert_has(
+            &printed(project(&["--target", "cortex-m55"])),
+            &["project: kept"],
+        );
+        let after = files_in(&scratch.out());
+        assert_ne!(before, after);
+        assert!((after.iter()).all(|(path, it)| path.starts_with("model") || before[path] == *it));
+
+        std::fs::remove_dir_all(scratch.out().join("model")).unwrap();
+        let before = files_in(&scratch.out());
+        assert_has(&refusal(project(&arm)), &["belongs to another project"]);
+        assert_eq!(before, files_in(&scratch.out()));
+    }
+}
+
 #[test]
 fn emulate_says_what_to_install() {
     let (case, scratch) = (Case::named("keywords_int8"), Scratch::new("emulate"));

@@ -18,10 +18,11 @@ fn compile(model: &Path, scratch: &Scratch, options: &[&str]) -> Command {
     command
 }
 
-/// Writes the manual's first program in `language` beside the emitted crate.
+/// Writes the manual's program for firmware in `language` beside the emitted crate.
 fn copy_from_manual(language: &str, file: &str, scratch: &Scratch) {
     let manual = fs::read_to_string(in_project("docs/learning.md")).unwrap();
-    let (_, rest) = manual.split_once(&format!("```{language}\n")).unwrap();
+    let (_, rest) = manual.split_once("## From Rust\n").unwrap();
+    let (_, rest) = rest.split_once(&format!("```{language}\n")).unwrap();
     let (program, _) = rest.split_once("```").unwrap();
     assert!(program.lines().count() < 30);
     fs::write(scratch.out().join(file), program).unwrap();

@@ -28,7 +28,7 @@ pub(super) struct Rate {
     pub optimizer: usize,
     pub name: String,
     /// What it was captured with.
-    value: f32,
+    pub value: f32,
 }
 
 /// What a routine takes and gives.

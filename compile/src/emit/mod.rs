@@ -28,6 +28,7 @@ mod lower;
 mod memory;
 mod options;
 mod package;
+mod project;
 mod routine;
 mod rust;
 mod saves;
@@ -45,6 +46,8 @@ use self::error::Result;
 use self::interface::{Interface, Signature};
 use self::memory::State;
 pub use self::options::{Label, Options};
+#[doc(hidden)]
+pub use self::project::Language;
 use self::routine::{Routine, weights_of_backward};
 use self::saves::Save;
 use self::steps::Library;

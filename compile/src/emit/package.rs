@@ -13,6 +13,7 @@ const KERNELS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/kernels.rs"
 pub(super) const PROFILE: &str = include_str!("templates/profile.toml.in");
 /// How a line of `templates/Cargo.toml.in` starts.
 const CRATE_MARK: &str = "description = \"A model compiled by demitasse, for the target ";
+const CRATE: (&str, &str) = ("Cargo.toml", CRATE_MARK);
 const NOR_DEPENDENCY: &str = "[dependencies]\nembedded-storage = \"0.3.1\"\n\n";
 const MODULE_HEAD: &str = "use ::demitasse_kernels as kernels;\n\n";
 
@@ -21,9 +22,7 @@ impl Emitted {
     /// an earlier one, and refuses a folder that holds any other project.
     pub fn write_crate(&self, folder: impl AsRef<Path>) -> Result {
         let folder = folder.as_ref();
-        let header = format!("include/{}.h", self.name);
-        let others = ["CMakeLists.txt", "build.rs", "src", ".cargo", &header];
-        claim(folder, ("Cargo.toml", CRATE_MARK), &others)?;
+        claim_crate(folder, &self.name)?;
         self.write_package(folder, PROFILE)
     }
 
@@ -111,9 +110,33 @@ impl Emitted {
 /// Refuses a folder that has the file `main` or any of the `others`, unless `mark` in that file shows
 /// that they were written here.
 pub(super) fn claim(folder: &Path, (main, mark): (&str, &str), others: &[&str]) -> Result {
-    let is_ours = fs::read_to_string(folder.join(main)).is_ok_and(|text| text.contains(mark));
-    let mut paths = [&main].into_iter().chain(others).map(|it| folder.join(it));
-    match paths.find(|path| !is_ours && path.exists()) {
+    match has_mark(folder, (main, mark)) {
+        true => Ok(()),
+        false => refuse_any(folder, [main].into_iter().chain(others.iter().copied())),
+    }
+}
+
+pub(super) fn claim_crate(folder: &Path, name: &str) -> Result {
+    let header = format!("include/{name}.h");
+    claim(
+        folder,
+        CRATE,
+        &["CMakeLists.txt", "build.rs", "src", ".cargo", &header],
+    )
+}
+
+/// Whether an emitted crate lies in `folder`.
+pub(super) fn is_crate(folder: &Path) -> bool {
+    has_mark(folder, CRATE)
+}
+
+fn has_mark(folder: &Path, (main, mark): (&str, &str)) -> bool {
+    fs::read_to_string(folder.join(main)).is_ok_and(|text| text.contains(mark))
+}
+
+/// Refuses a folder that has any of these paths.
+pub(super) fn refuse_any<'a>(folder: &Path, paths: impl Iterator<Item = &'a str>) -> Result {
+    match paths.map(|it| folder.join(it)).find(|path| path.exists()) {
         Some(clash) => Err(Error::Argument(format!(
             "{} belongs to another project: choose a folder for the model alone",
             clash.display()

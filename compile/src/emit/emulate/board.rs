@@ -3,9 +3,9 @@
 use crate::emit::Target;
 
 /// The flash of each board, and its RAM.
-pub(super) const MEMORY: usize = 4 << 20;
+pub(in crate::emit) const MEMORY: usize = 4 << 20;
 
-pub(super) struct Board {
+pub(in crate::emit) struct Board {
     pub qemu: &'static str,
     pub machine: &'static str,
     /// The text of the start-up code.
@@ -46,6 +46,15 @@ impl Board {
                 ram: 0x8400_0000,
                 instructions_per_four_ticks: 4,
             },
+        }
+    }
+
+    /// The size of the memory that the processor starts in, which is small where it is not the flash.
+    pub fn boot_bytes(&self) -> usize {
+        if self.boot == self.flash {
+            MEMORY
+        } else {
+            512 << 10
         }
     }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use demitasse_core::{Context, Tensor};
 
-use self::board::{Board, MEMORY};
+pub(super) use self::board::{Board, MEMORY};
 use super::Emitted;
 use super::error::{Error, Result};
 use super::interface::{Port, bytes_for};
