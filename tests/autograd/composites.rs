@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell};
 use demitasse::alloc::{DryRun, Heap, Meter};
 use demitasse::autograd::{self, gradcheck};
 use demitasse::device::{Kind, Outcome, Params, Task};
+use demitasse::platform::SMALL_CODE;
 use demitasse::prelude::*;
 use demitasse::{Backprop, Device, ErrorKind, Forward, Operation, Portable, Saves, Tables};
 
@@ -353,6 +354,40 @@ fn a_device_takes_the_fused_kernel_where_it_can() {
         Ok(())
     })
     .unwrap();
+}
+
+#[test]
+fn built_in_composites_run_their_parts_where_a_device_asks_for_them_and_then_declines() -> Result {
+    #[derive(Default)]
+    struct Fickle(RefCell<Vec<&'static str>>);
+
+    // SAFETY: it touches nothing.
+    unsafe impl Device for Fickle {
+        fn fuses(&self, _: &str) -> bool {
+            true
+        }
+
+        fn run(&self, task: &Task<'_>) -> Result<Outcome> {
+            self.0.borrow_mut().push(task.name());
+            Ok(Outcome::Declined)
+        }
+    }
+
+    let device = Fickle::default();
+    watched_on(&device, 1 << 16, |ctx, _| {
+        let x = leaf(ctx, &[-4.0, 0.0, 4.0])?;
+        let y = x.hardswish()?;
+        y.sum_all()?.backward()?;
+        assert_eq!(
+            (values(&y), grad(&x)),
+            (vec![0.0, 0.0, 4.0], vec![0.0, 0.5, 1.0])
+        );
+        Result::<_>::Ok(())
+    })?;
+    // The value and the gradient. Small platforms offer neither.
+    let offers = device.0.take().into_iter().filter(|&it| it == "hardswish");
+    assert_eq!(offers.count(), if SMALL_CODE { 0 } else { 2 });
+    Ok(())
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Faults that other runtimes have shipped, and edges that TFLite Micro cannot judge.
 
+use demitasse::alloc::Heap;
 use demitasse::prelude::*;
+use demitasse::quantized::onnx::{self, Product, Scaling};
 use demitasse::quantized::{Layer, Quantization, QuantizedTensor};
-use demitasse::{ConvOptions, Padding, PoolOptions};
+use demitasse::{ConvOptions, Cpu, Device, Padding, PoolOptions, Portable, Tables};
 
 use crate::{WHOLE, levels, watched};
 
@@ -41,6 +43,42 @@ fn only_a_dense_layer_with_one_scale_multiplies_its_scales_in_f32() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn a_batched_product_multiplies_its_scales_in_f32() {
+    watched(|ctx, _| {
+        // The multiplier is just below 4.5 that way, and just above it in f64.
+        let [a, b, output] = [0.1, 0.9, 0.02].map(|it| Quantization::new(it, 0));
+        let y = levels(ctx, &[1], [1, 1], a)?.matmul(&levels(ctx, &[1], [1, 1], b)?, output)?;
+        assert_eq!(y.levels().item::<i8>()?, 4);
+        Ok(())
+    });
+}
+
+#[test]
+fn onnx_operators_round_ties_to_even_before_they_add_the_zero_point() -> Result {
+    for device in [&Portable as &dyn Device, &Cpu::portable(), &Cpu::new()] {
+        let mut tables = Tables::<8192>::new();
+        let ctx = Context::new(&mut tables, device, &Heap)?;
+        let x = ctx.from_slice(&[-5i8, -3, -1, 1, 3, 5], [6, 1])?;
+        let zero = ctx.from_slice(&[1i8], [])?;
+        let halving = Product {
+            scaling: Some(Scaling {
+                multipliers: ctx.full([], 0.5)?,
+                bias: None,
+                output_zero: Some(zero.clone()),
+            }),
+            ..Product::default()
+        };
+        for halves in [
+            onnx::quantize(&x.cast(DType::F32)?, &ctx.full([], 2.0)?, &zero)?,
+            halving.matmul(&x, &ctx.from_slice(&[1i8], [1, 1])?)?,
+        ] {
+            assert_eq!(halves.to_vec::<i8>()?, [-1, -1, 1, 1, 3, 3]);
+        }
+    }
+    Ok(())
 }
 
 #[test]

@@ -59,6 +59,27 @@ fn a_layer_learns_and_keeps_its_results_when_rounded_back() {
 }
 
 #[test]
+fn trained_parameters_count_as_their_nearest_levels_and_stay_floats() {
+    watched(|ctx, _| {
+        let mut layer =
+            QuantizedLayer::dense(&levels(ctx, &[0; 4], [4, 1], WHOLE)?, None, WHOLE, WHOLE)?;
+        layer.train_weight()?;
+        layer.train_bias()?;
+        let reals = [2.4f32, 2.6, -2.4, -2.6];
+        let trained = [&layer.weight, layer.bias.as_ref().unwrap()];
+        trained
+            .iter()
+            .try_for_each(|it| ctx.no_grad(|| it.copy_from_slice(&reals)))?;
+        let y = layer.forward(&levels(ctx, &[10], [1], WHOLE)?)?;
+        assert_eq!(y.levels().to_vec::<i8>()?, [22, 33, -22, -33]);
+        for parameter in trained {
+            assert_eq!(parameter.to_vec::<f32>()?, reals);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_trained_bias_saturates_before_its_sum_wraps() {
     watched(|ctx, _| {
         // A channel of tiny weights, whose bias of 4 a converter has made 2³⁰ steps.

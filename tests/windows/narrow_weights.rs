@@ -73,6 +73,24 @@ fn results_and_derivatives_equal_those_of_a_cast() {
 }
 
 #[test]
+fn the_input_keeps_the_range_and_the_precision_of_f32() {
+    for dtype in NARROW {
+        for ([x, w, b], layer) in LAYERS {
+            checked(|ctx, _| {
+                // No narrow dtype holds this number, and f32 holds every sum of it exactly.
+                let (x, w, b) = (ctx.full(x, 65_537)?, ctx.ones(w)?, ctx.zeros(b)?);
+                let [x, w, b] = [x, w, b].map(|it| it.cast(DType::F32).unwrap());
+                assert_same(
+                    &layer(&x, &w.cast(dtype)?, &b)?,
+                    &values(&layer(&x, &w, &b)?),
+                );
+                Ok(())
+            });
+        }
+    }
+}
+
+#[test]
 fn a_frozen_weight_is_not_copied() {
     for dtype in NARROW {
         checked(|ctx, memory| {

@@ -1,10 +1,12 @@
 //! Options, refusals, and what a caller sees.
 
 use std::fs;
+use std::path::Path;
 
 use demitasse::Operation;
 use demitasse::compile::Program;
 use demitasse::compile::emit::{Error, Label, Options};
+use demitasse::nn::{Name, Visitor, VisitorMut};
 use demitasse::prelude::*;
 
 use crate::trial::{Outcome, T, Trial, folder};
@@ -152,6 +154,66 @@ fn a_crate_is_always_the_same_and_replaces_no_other_project() -> Outcome {
     assert!(write().unwrap_err().to_string().contains("another project"));
     assert_eq!(fs::read_to_string(folder.join("Cargo.toml"))?, "mine");
     Ok(())
+}
+
+#[test]
+fn a_crate_stands_alone_and_says_what_each_step_does() -> Outcome {
+    let (x, folder) = (demitasse::context().ones([3, 4])?, folder("alone"));
+    let program = program(&[&x], |it| it[0].matmul(&x.t()?))?;
+    program.emit(&Options::new("model"))?.write_crate(&folder)?;
+    let text = |path| fs::read_to_string(folder.join(path)).unwrap();
+    assert!(text("src/lib.rs").contains("\n#![no_std]\n"));
+    assert!(!text("Cargo.toml").contains("dependencies"));
+    let step = "// (f32 [3, 4], f32 [4, 3]) to f32 [3, 3]\n#[inline(never)]\nunsafe fn matmul_0(";
+    assert!(
+        text("src/steps.rs").contains(step),
+        "{}",
+        text("src/steps.rs")
+    );
+
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let mut paths = vec![folder];
+    while let Some(path) = paths.pop() {
+        match fs::read_dir(&path) {
+            Ok(entries) => paths.extend(entries.map(|it| it.unwrap().path())),
+            Err(_) => {
+                let text = String::from_utf8_lossy(&fs::read(&path)?).into_owned();
+                assert!(!text.contains(checkout.to_str().unwrap()), "{path:?}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn tensors_of_any_names_get_accessors_of_their_own() -> Outcome {
+    const NAMES: [&str; 5] = ["1", "f() {}", "a.b", "a_b", "bytes"];
+    struct Named([T; 5]);
+
+    impl Module<'static> for Named {
+        fn walk(&self, root: &Name<'_>, visitor: &mut Visitor<'_, 'static>) -> Result {
+            (NAMES.iter().zip(&self.0)).try_for_each(|(name, it)| visitor(&root.child(name), it))
+        }
+
+        fn walk_mut(&mut self, root: &Name<'_>, visitor: &mut VisitorMut<'_, 'static>) -> Result {
+            (NAMES.iter().zip(&mut self.0))
+                .try_for_each(|(name, it)| visitor(&root.child(name), it))
+        }
+
+        fn set_training(&self, _: bool) {}
+    }
+
+    let (ctx, mut trial) = (demitasse::context(), Trial::new("accessors"));
+    let model = Named([0, 1, 2, 3, 4].map(|it| ctx.full([1], it).unwrap()));
+    let x = [ctx.ones([1])?];
+    let step = |x: &[T]| (model.0.iter().try_for_each(|it| it.add_assign(&x[0]))).map(|()| []);
+    let program = Program::record(ctx, &model, &mut (), &[&x[0]], |_, x| step(x))?;
+    trial.add(&program, &Options::new("named"))?;
+    trial.run(&x, "", &step(&x)?);
+    for (ending, tensor) in ["0", "1", "a_b", "3", "bytes"].iter().zip(&model.0) {
+        trial.expect(&format!("state.tensor_{ending}()"), tensor);
+    }
+    trial.finish()
 }
 
 #[test]

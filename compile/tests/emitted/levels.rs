@@ -4,7 +4,7 @@ use demitasse::compile::{Passes, Program};
 use demitasse::prelude::*;
 use demitasse::quantized::onnx::{self, Product, Scaling};
 use demitasse::quantized::{Layer, Quantization, QuantizedTensor};
-use demitasse::{ConvOptions, Padding, PoolOptions};
+use demitasse::{ConvOptions, ConvTransposeOptions, Padding, PoolOptions};
 
 use crate::trial::{Outcome, T, Trial};
 
@@ -264,6 +264,31 @@ fn gradients_through_levels_are_those_through_floats() -> Outcome {
 }
 
 #[test]
+fn every_layer_clips_its_levels() -> Outcome {
+    let (mut trial, rng) = (Trial::new("clips"), &mut Rng::new(8));
+    let (input, to) = ([image([1, 4, 4, 4], rng)?], LEVELS.clamp(-0.5, 0.5));
+    let (plain, transposed) = (ConvOptions::new(), ConvTransposeOptions::new());
+    let (filters, matrix) = (weight(&[4, 2, 2, 4], 0, rng)?, weight(&[16, 64], 0, rng)?);
+    let layers = [
+        Layer::conv2d(&filters, None, LEVELS, to, plain)?,
+        Layer::conv_transpose2d(&filters, None, LEVELS, to, transposed)?,
+        Layer::depthwise_conv2d(&weight(&[1, 2, 2, 4], 3, rng)?, None, LEVELS, to, plain)?,
+        Layer::dense(&weight(&[4, 4], 0, rng)?, None, LEVELS, to)?,
+    ];
+    // A single row has its weights packed for some targets.
+    let of_one_row = Layer::dense(&matrix, None, LEVELS, to)?;
+    for (name, is_optimized) in [("plain", false), ("optimized", true)] {
+        trial.add_function(name, is_optimized, &input, |it| {
+            let x = QuantizedTensor::new(it[0].clone(), LEVELS)?;
+            let row = of_one_row.forward(&x.rearrange(|it| it.reshape([1, 64]))?);
+            let results = layers.iter().map(|layer| layer.forward(&x)).chain([row]);
+            results.map(|it| Ok(it?.levels().clone())).collect()
+        })?;
+    }
+    trial.finish()
+}
+
+#[test]
 fn fused_onnx_operators_give_the_same_bits() -> Outcome {
     let (mut trial, ctx, rng) = (Trial::new("onnx"), demitasse::context(), &mut Rng::new(5));
     let input = [ctx.uniform([2, 7, 6, 4], -3.0, 3.0, rng)?];
@@ -292,6 +317,10 @@ fn fused_onnx_operators_give_the_same_bits() -> Outcome {
         let sums = |matrix: &T| Product::default().matmul(&levels, matrix);
         let reals = sums(&matrix)?.cast(DType::F32)?.mul(&scale)?.add(&bias)?;
         Ok(vec![sums(&matrix.t()?.contiguous()?.t()?)?, reals, levels])
+    })?;
+    let halves = [ctx.arange(-2.5, 3.0, 1.0)?];
+    trial.add_function("ties", true, &halves, |it| {
+        Ok(vec![onnx::quantize(&it[0], &ctx.ones([])?, &zero)?])
     })?;
     trial.finish()
 }

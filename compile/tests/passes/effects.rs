@@ -3,6 +3,7 @@
 use demitasse::compile::{Pass, Passes, Program};
 use demitasse::nn::optim::{Sgd, check_grad_finite};
 use demitasse::prelude::*;
+use demitasse::quantized::{Layer, Quantization};
 use demitasse::{ConvOptions, Cpu, ErrorKind, Inputs, Operation, Output};
 
 use crate::trial::least_budget;
@@ -71,6 +72,61 @@ fn perceptron<'c>(weights: &[Tensor<'c>], x: &Tensor<'c>) -> Result<Tensor<'c>> 
 
 fn optimized(mut program: Program<'static>, passes: Passes) -> Result<Program<'static>> {
     program.optimize(passes).map(|()| program)
+}
+
+#[test]
+fn each_pass_can_be_turned_off() -> Result {
+    let rows = 25 * std::thread::available_parallelism().map_or(1, usize::from);
+    let (learned, w) = (
+        trained(&[&[16], &[16, 16], &[16, 16]]),
+        random(&[&[16, 16], &[16]]),
+    );
+    let (ctx, levels) = (w[0].context(), Quantization::new(0.1, 0));
+    let layer = Layer::dense(&w[0].quantize_symmetric(0)?, None, levels, levels)?;
+    let (x, large) = (ctx.ones([8, 16, 16])?, ctx.ones([rows, 4096])?);
+    let (model, mut sgd) = ((&learned[..], &w[..]), Sgd::new(0.1));
+    // Every pass finds work in this step.
+    let mut listing = |passes: Option<Passes>| {
+        let mut program = Program::record(ctx, &model, &mut sgd, &[&x, &large], |sgd, it| {
+            it[0].sin()?;
+            let frozen = it[0].linear(&w[0], None)?.mul(w[1].exp()?)?;
+            let frames = frozen.mul(frozen.sigmoid()?)?.copy()?;
+            let y = (1..8).try_fold(frames.select(0, 0)?, |hidden, time| {
+                let x = frames.select(0, time)?.linear(&learned[1], None)?;
+                x.add(hidden.linear(&learned[2], Some(&learned[0]))?)?
+                    .tanh()
+            })?;
+            let y = layer.forward(&y.quantize(levels)?)?.dequantize()?;
+            perceptron(&vec![w[0].clone(); 4], &y)?
+                .sum_all()?
+                .backward()?;
+            sgd.step(&learned[..])?;
+            learned.zero_grad();
+            Ok([it[1].neg()?.add(1.0)?.relu()?])
+        })?;
+        passes.map_or(Ok(()), |it| program.optimize(it))?;
+        Result::<_>::Ok(program.to_string())
+    };
+    assert_eq!(listing(Some(Passes::none()))?, listing(None)?);
+    let all = Pass::ALL.iter().copied().fold(Passes::none(), Passes::with);
+    let (optimized, mut unheeded) = (listing(Some(all))?, Vec::new());
+    for &pass in Pass::ALL {
+        unheeded.extend((listing(Some(all.without(pass)))? == optimized).then_some(pass));
+    }
+    assert_eq!(unheeded, [], "{optimized}");
+    Ok(())
+}
+
+#[test]
+fn interleaved_columns_do_not_depend_on_each_other() -> Result {
+    let passes = Passes::none().with(Pass::DeadWork);
+    let program = inference(&[], &random(&[&[4, 2]])[0], passes, |x| {
+        let pairs = x.neg()?;
+        pairs.select(1, 0)?.assign(&x.select(1, 0)?.exp()?)?;
+        pairs.select(1, 1)?.sin()
+    })?;
+    assert_eq!(count(&program, "exp"), 0, "{program}");
+    Ok(())
 }
 
 #[test]
@@ -298,6 +354,26 @@ fn a_budget_is_met_by_recomputing_or_refused_with_the_least_that_would_do() -> R
         count(&fitted, "relu") - 64
     });
     assert!(matches!(repeats, [0, 1..40, 40..64]), "{repeats:?}");
+    Ok(())
+}
+
+/// It may draw other numbers the second time.
+#[test]
+fn a_users_kernel_is_not_run_again_to_meet_a_budget() -> Result {
+    static MASK: Operation = Operation::new("mask", |_: &Inputs, output: Output| {
+        output.into_slice::<f32>().map(|it| it.fill(1.0))
+    });
+    let (w, x) = (trained(&[&[4, 4][..]; 16]), random(&[&[256, 4]]));
+    let mut step = training(&w, &x[0], |x| {
+        w.iter().try_fold(x.clone(), |y, weight| {
+            let mask = MASK.call(&[x]).output(x.dims())?;
+            y.linear(weight, None)?.relu()?.mul(mask)
+        })
+    })?;
+    let least = least_budget(&mut step, Passes::new());
+    step.optimize(Passes::new().budget(least))?;
+    assert!(count(&step, "relu") > 16, "{step}");
+    assert_eq!(count(&step, "mask"), 16);
     Ok(())
 }
 

@@ -9,6 +9,10 @@ use crate::trial::{Course, trace};
 type Hazard = for<'c> fn(&Tensor<'c>, &Tensor<'c>, &Tensor<'c>) -> Result<Tensor<'c>>;
 
 fn check(passes: &[Pass], hazard: Hazard) {
+    check_within(1e-5, passes, hazard);
+}
+
+fn check_within(tolerance: f64, passes: &[Pass], hazard: Hazard) {
     let run = |course| {
         let (ctx, mut rng) = (demitasse::context(), Rng::new(4));
         let [x, state, frozen] = [(); 3].map(|()| ctx.randn([4, 4], &mut rng).unwrap());
@@ -18,7 +22,7 @@ fn check(passes: &[Pass], hazard: Hazard) {
     };
     let chosen = passes.iter().copied().fold(Passes::none(), Passes::with);
     let course = Course::Optimized(chosen);
-    run(course).assert_matches(&run(Course::Eager), 1e-5, course);
+    run(course).assert_matches(&run(Course::Eager), tolerance, course);
 }
 
 #[test]
@@ -59,5 +63,19 @@ fn sums_are_not_merged_past_a_write_of_their_terms() {
             terms.mul_assign(-2.0)?;
         }
         Ok(sum)
+    });
+}
+
+/// The scalars of their tasks are integers too, which a pass must not read as floats.
+#[test]
+fn sums_of_integers_stay_exact() {
+    check_within(0.0, Pass::ALL, |x, _, frozen| {
+        let [x, frozen] = [x, frozen].map(|it| it.mul(1e6).unwrap().cast(DType::I32).unwrap());
+        let sums = x.matmul(&frozen)?.add(&x)?.mul(frozen.select(0, 0)?)?;
+        let total = x.neg()?;
+        total.add_to(&sums.abs()?, -3, 2)?;
+        let kept = total.copy()?;
+        kept.add_to(&x.matmul(&x)?, 5, -7)?;
+        Tensor::stack(&[total, kept], 0)
     });
 }

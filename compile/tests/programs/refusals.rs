@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell};
 use demitasse::ErrorKind::{self, Argument, Unsupported};
 use demitasse::compile::Program;
 use demitasse::nn::optim::{Adam, Sgd, check_grad_finite, clip_grad_norm};
+use demitasse::nn::{Name, Visitor, VisitorMut};
 use demitasse::prelude::*;
 
 use crate::support::*;
@@ -157,6 +158,47 @@ fn a_replaced_tensor_is_not_read_stale() -> Result {
         Argument,
         "other settings",
     );
+    Ok(())
+}
+
+#[test]
+fn another_view_of_the_same_base_is_a_replacement() -> Result {
+    let rows = demitasse::context().from_slice(&[1.0f32, 2.0], [2, 1])?;
+    let [first, second] = [rows.select(0, 0)?, rows.select(0, 1)?];
+    let mut program = Program::capture(rows.context(), &first, &mut (), &[], |_, _| {
+        Ok([first.neg()?])
+    })?;
+    assert_refused(
+        program.replay(&second, &mut (), &[]),
+        Argument,
+        "has been replaced",
+    );
+    Ok(())
+}
+
+#[test]
+fn a_step_that_replaces_a_tensor_of_its_model_is_told_which() -> Result {
+    struct Recurrent<'c>(RefCell<Tensor<'c>>);
+
+    impl<'c> Module<'c> for Recurrent<'c> {
+        fn walk(&self, name: &Name<'_>, visitor: &mut Visitor<'_, 'c>) -> Result {
+            visitor(&name.child("hidden"), &self.0.borrow())
+        }
+
+        fn walk_mut(&mut self, name: &Name<'_>, visitor: &mut VisitorMut<'_, 'c>) -> Result {
+            visitor(&name.child("hidden"), self.0.get_mut())
+        }
+
+        fn set_training(&self, _: bool) {}
+    }
+
+    let ctx = demitasse::context();
+    let model = Recurrent(ctx.ones([2])?.into());
+    let outcome = Program::capture(ctx, &model, &mut (), &[], |_, _| {
+        let next = model.0.borrow().tanh()?;
+        Ok([model.0.replace(next)])
+    });
+    assert_refused(outcome, Unsupported, "the step replaces hidden");
     Ok(())
 }
 

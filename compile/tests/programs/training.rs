@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 
-use demitasse::ErrorKind;
 use demitasse::compile::Program;
 use demitasse::nn::optim::{
     Adam, AdamW, Sgd, check_loss_finite, clip_grad_norm, clip_grad_value, grad_norm,
     restore_buffers_on_error,
 };
 use demitasse::prelude::*;
+use demitasse::{ClassLossOptions, ErrorKind};
 
 use crate::support::*;
 
@@ -278,6 +278,40 @@ fn a_check_after_an_update_keeps_that_from_happening() -> Result {
         let has_failed = program.replay(&w, &mut adam, &[input]).is_err();
         assert_eq!(has_failed, input.same_base(&bad));
         assert_close(&w, &ctx.full([1], wanted)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bad_index_or_label_after_an_update_keeps_that_from_happening() -> Result {
+    type Use = fn(&Tensor<'static>, &Tensor<'static>) -> Result<Tensor<'static>>;
+    let uses: [Use; 5] = [
+        |scores, index| scores.cross_entropy(index),
+        |scores, index| scores.nll_loss(index, ClassLossOptions::new()),
+        |scores, index| scores.index_select(1, index),
+        |scores, index| scores.gather(1, &index.unsqueeze(0)?),
+        |_, index| index.one_hot(2),
+    ];
+    let ctx = demitasse::context();
+    let (scores, good, bad) = (
+        ctx.ones([1, 2])?,
+        ctx.from_slice(&[1], [1])?,
+        ctx.from_slice(&[2], [1])?,
+    );
+    for look_up in uses {
+        let (w, mut sgd) = (ctx.zeros([])?.require_grad()?, Sgd::new(1.0));
+        let mut program = Program::capture(ctx, &w, &mut sgd, &[&good], |sgd, index| {
+            descend(&w, sgd)?;
+            Ok([look_up(&scores, &index[0])?])
+        })?;
+        let error = program.replay(&w, &mut sgd, &[&bad]).unwrap_err();
+        assert_eq!(
+            (error.kind(), w.item::<f32>()?),
+            (ErrorKind::Index, 0.0),
+            "{program}"
+        );
+        program.replay(&w, &mut sgd, &[&good])?;
+        assert_eq!(w.item::<f32>()?, -1.0);
     }
     Ok(())
 }

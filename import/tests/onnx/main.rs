@@ -1,5 +1,7 @@
 //! ONNX models: against ONNX Runtime and PyTorch, and files that are unusual or hostile.
 
+#[path = "../tflite/heap.rs"]
+mod heap;
 mod writer;
 
 mod bytes;

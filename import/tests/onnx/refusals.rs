@@ -14,6 +14,7 @@ fn all_that_is_not_supported_is_listed_at_once() {
         .input("words", STRING, "1")
         .input("deep", F32, "1 1 1 1 1 1 1")
         .ints("counts", U32, &[1], &[])
+        .weight(tensor("part", F32, &[1]).bytes(3, "").bytes(9, [0; 4]))
         .node(node("NonZero", "x", "a"))
         .node(node("acme:Relu", "a", "b"))
         .node(
@@ -36,6 +37,7 @@ fn all_that_is_not_supported_is_listed_at_once() {
         .collect();
     let wanted = [
         r#"weight "counts": the dtype uint32"#,
+        r#"weight "part": a tensor in segments"#,
         r#"input "words": the dtype string"#,
         r#"input "deep": 7 axes, where the limit is 6"#,
         r#"NonZero "a": this operator"#,
@@ -229,6 +231,9 @@ fn sizes_and_counts_are_checked_before_memory_is_taken() {
         &Graph(Message(empty_node.repeat(limits::VALUES + 1))).refusal(),
         "over 262144 nodes",
     );
+    let results = Message(Message::default().bytes(2, "").0.repeat(limits::VALUES - 1));
+    let split = Message([results.0, node("Split", "x", "y").0].concat());
+    assert_says(&of_x("1").node(split).refusal(), "over 262144 values");
     let attribute = |node: Message, place| node.with_int(&format!("a{place}"), 0);
     let error = of_x("1")
         .node((0..64).fold(node("Neg", "x", "y"), attribute))
@@ -247,6 +252,21 @@ fn sizes_and_counts_are_checked_before_memory_is_taken() {
     // Groups are the one part of the format that nests with no lengths.
     let groups = [&[8, 10][..], &[0x7b; 100_000]].concat();
     assert_says(&refusal(groups), "damaged");
+}
+
+#[test]
+fn a_recurrent_layer_takes_only_so_many_steps() {
+    let of_steps = |steps: usize| {
+        of_x(&format!("{steps} 1 1"))
+            .floats("w", &[1, 1, 1], &[1.0])
+            .node(node("RNN", "x w w", "y"))
+            .output("y")
+    };
+    of_steps(limits::STEPS).load();
+    assert_says(
+        &of_steps(limits::STEPS + 1).refusal(),
+        "65537 steps of time",
+    );
 }
 
 #[path = "../tflite/exercise.rs"]

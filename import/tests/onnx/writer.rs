@@ -3,6 +3,8 @@
 use demitasse::ToVec;
 use demitasse_import::{Error, Model};
 
+use crate::heap::frugally;
+
 pub const F32: i64 = 1;
 pub const U8: i64 = 2;
 pub const I8: i64 = 3;
@@ -175,7 +177,7 @@ impl Graph {
 }
 
 pub fn refusal(file: Vec<u8>) -> Error {
-    Model::from_bytes(demitasse::context(), file).unwrap_err()
+    frugally(|| Model::from_bytes(demitasse::context(), file)).unwrap_err()
 }
 
 /// A graph with one f32 input, `x`.

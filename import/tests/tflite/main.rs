@@ -5,6 +5,7 @@
 
 mod cases;
 mod exercise;
+mod heap;
 mod writer;
 
 mod oracle;

@@ -6,10 +6,11 @@ use demitasse_import::{Description, Error, Model, limits};
 
 use crate::cases::load;
 use crate::exercise::exercise;
+use crate::heap::frugally;
 use crate::writer::*;
 
 fn refusal(bytes: Vec<u8>) -> Error {
-    Model::from_bytes(demitasse::context(), bytes).unwrap_err()
+    frugally(|| Model::from_bytes(demitasse::context(), bytes)).unwrap_err()
 }
 
 #[track_caller]
@@ -74,6 +75,148 @@ fn an_option_from_a_later_schema_is_not_ignored() {
         graph.options(options_type, &vec![Field::Byte(1); known + 1]);
         check_refused(&graph, "\"y\": an option from a later schema");
     }
+}
+
+#[test]
+fn an_option_that_would_change_an_int8_result_is_not_ignored() {
+    use Field::{Byte, Int};
+    const I64: Field = Byte(4);
+    let (unset, one) = (Byte(0), Int(1));
+    // The padding and the strides.
+    let window = |rest: &[Field]| [&[unset, one, one], rest].concat();
+    let dense = |rest: &[Field]| [&[unset; 4], rest].concat();
+    let (sums, relu) = ("sums of another type than int32", Byte(1));
+    // Each has the options that load, and others that must not.
+    for (code, inputs, options_type, sound, unsound, words) in [
+        (FULLY_CONNECTED, "xm", 8, dense(&[]), dense(&[I64]), sums),
+        (
+            FULLY_CONNECTED,
+            "xm",
+            8,
+            dense(&[]),
+            dense(&[unset; 2]),
+            "a quant_spec",
+        ),
+        (
+            CONV_2D,
+            "xw",
+            1,
+            window(&[]),
+            window(&[unset, one, one, I64]),
+            sums,
+        ),
+        (
+            CONV_2D,
+            "xw",
+            1,
+            window(&[]),
+            window(&[Byte(5)]),
+            "a fused SIGN_BIT",
+        ),
+        (
+            CONV_2D,
+            "xw",
+            1,
+            window(&[]),
+            vec![Byte(2), one, one],
+            "the padding 2",
+        ),
+        (
+            TRANSPOSE_CONV,
+            "swx",
+            49,
+            window(&[]),
+            window(&[unset, I64]),
+            sums,
+        ),
+        (
+            DEPTHWISE_CONV_2D,
+            "xw",
+            2,
+            window(&[one]),
+            window(&[Int(2)]),
+            "a depth_multiplier",
+        ),
+        (
+            L2_NORMALIZATION,
+            "x",
+            12,
+            vec![unset],
+            vec![relu],
+            "a fused activation",
+        ),
+        (
+            CONCATENATION,
+            "x",
+            10,
+            vec![one],
+            vec![one, relu],
+            "a fused activation on int8",
+        ),
+    ] {
+        let mut graph = Graph::default();
+        let pixel = |name| value(name, I8, &[1; 4]).scaled(&[1.0 / 128.0], 0);
+        let input = |letter| match letter {
+            'x' => graph.input(pixel("x")),
+            's' => graph.add(ints("shape", &[1; 4])),
+            'm' => graph.add(levels("matrix", &[1; 2], &[1]).scaled(&[1.0], 0)),
+            _ => graph.add(pixel("weight").holding([1])),
+        };
+        let inputs = Vec::from_iter(inputs.chars().map(input));
+        graph.then(code, &inputs, pixel("y"));
+        graph.options(options_type, &sound);
+        Model::from_bytes(demitasse::context(), graph.bytes()).expect(words);
+        graph.options(options_type, &unsound);
+        check_refused(&graph, &format!("\"y\": {words}"));
+    }
+}
+
+/// A float LSTM of one unit.
+fn lstm(steps: usize) -> Graph {
+    let mut graph = Graph::default();
+    let series = |name| value(name, F32, &[1, steps as i32, 1]);
+    let x = graph.input(series("x"));
+    let [w, b] = [floats("w", &[1, 1], &[1.0]), floats("b", &[1], &[0.0])].map(|it| graph.add(it));
+    let state = ["hidden", "cell"].map(|name| {
+        graph.add(Value {
+            is_variable: true,
+            ..value(name, F32, &[1, 1])
+        })
+    });
+    let inputs = [
+        &[x][..],
+        &[w; 8],
+        &[-1; 3],
+        &[b; 4],
+        &[-1; 2],
+        &state,
+        &[-1; 4],
+    ];
+    graph.then(UNIDIRECTIONAL_SEQUENCE_LSTM, &inputs.concat(), series("y"));
+    graph.options(71, &[Field::Byte(4)]);
+    graph
+}
+
+#[test]
+fn an_lstm_is_refused_if_it_is_of_another_sort_or_too_long() {
+    Model::from_bytes(demitasse::context(), lstm(limits::STEPS).bytes()).unwrap();
+    check_refused(&lstm(limits::STEPS + 1), "65537 steps of time");
+
+    for (place, tensor, words) in [
+        (1, -1, "coupled input and forget gates"),
+        (11, 2, "peepholes"),
+        (16, 1, "a projection"),
+        (23, 2, "layer normalisation"),
+    ] {
+        let mut graph = lstm(1);
+        graph.operators[0].inputs[place] = tensor;
+        check_refused(&graph, words);
+    }
+    let mut graph = lstm(1);
+    graph.options(71, &[Field::Byte(1)]);
+    check_refused(&graph, "another activation than TANH");
+    graph.options(71, &[4, 0, 0, 0, 0, 1].map(Field::Int));
+    check_refused(&graph, "diagonal recurrent weights");
 }
 
 #[test]
@@ -144,6 +287,8 @@ fn what_is_past_a_limit_is_refused() {
         &with_input(value(&"x".repeat(limits::NAME_BYTES + 1), F32, &[1])),
         "a name has",
     );
+    let long_list = value("x", F32, &vec![1; limits::VALUES + 1]);
+    check_refused(&with_input(long_list), "a list of 262145 numbers");
 
     let mut graph = Graph::default();
     let operands = [
@@ -159,6 +304,21 @@ fn what_is_past_a_limit_is_refused() {
     graph.outputs = (0..100).map(|_| graph.add(weight.clone())).collect();
     check_refused(&graph, "weights are far more than it holds");
     graph.values = vec![floats(&"w".repeat(limits::NAME_BYTES), &[], &[0.0]); 1000];
+    check_refused(&graph, "describe far more than it holds");
+}
+
+#[test]
+fn large_weights_buy_no_room_for_tables_and_names() {
+    let mut graph = Graph::default();
+    let bytes = 2 * limits::STRUCTURE_BYTES / limits::EXPANSION;
+    graph.outputs = vec![graph.input(value("x", F32, &[1]))];
+    graph.add(Value {
+        data: vec![0; bytes],
+        ..value("w", I8, &[bytes as i32])
+    });
+    Description::from_bytes(graph.bytes()).unwrap();
+    let named = value(&"x".repeat(limits::NAME_BYTES), F32, &[1]);
+    (graph.values).resize(2 + limits::STRUCTURE_BYTES / limits::NAME_BYTES, named);
     check_refused(&graph, "describe far more than it holds");
 }
 
@@ -212,7 +372,9 @@ fn a_huge_file_is_refused_unread() {
     std::fs::write(&path, classifier().bytes()).unwrap();
     let file = std::fs::File::options().write(true).open(&path).unwrap();
     file.set_len(limits::FILE_BYTES as u64 + 1).unwrap();
-    let text = Description::open(&path).unwrap_err().to_string();
+    let text = frugally(|| Description::open(&path))
+        .unwrap_err()
+        .to_string();
     std::fs::remove_file(path).unwrap();
     assert!(
         text.ends_with("huge.tflite: the file has 2147483648 bytes, where the limit is 2147483647")

@@ -17,17 +17,21 @@ pub const I4: i8 = 17;
 pub const ADD: i32 = 0;
 pub const CONCATENATION: i32 = 2;
 pub const CONV_2D: i32 = 3;
+pub const DEPTHWISE_CONV_2D: i32 = 4;
 pub const DEQUANTIZE: i32 = 6;
 pub const EMBEDDING_LOOKUP: i32 = 7;
 pub const FULLY_CONNECTED: i32 = 9;
+pub const L2_NORMALIZATION: i32 = 11;
 pub const RESHAPE: i32 = 22;
 pub const SPACE_TO_DEPTH: i32 = 26;
 pub const SVDF: i32 = 27;
 pub const TANH: i32 = 28;
 pub const CUSTOM: i32 = 32;
 pub const GATHER: i32 = 36;
+pub const UNIDIRECTIONAL_SEQUENCE_LSTM: i32 = 44;
 pub const NEG: i32 = 59;
 pub const SLICE: i32 = 65;
+pub const TRANSPOSE_CONV: i32 = 67;
 pub const SHAPE: i32 = 77;
 pub const FILL: i32 = 94;
 pub const QUANTIZE: i32 = 114;
@@ -47,6 +51,7 @@ pub struct Value {
     pub scales: Vec<f32>,
     pub zero_point: i64,
     pub axis: i32,
+    pub is_variable: bool,
 }
 
 pub fn value(name: &str, dtype: i8, shape: &[i32]) -> Value {
@@ -93,7 +98,7 @@ impl Value {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub enum Field {
     Byte(i8),
     Int(i32),
@@ -238,6 +243,7 @@ fn tensor(b: &mut FlatBufferBuilder<'_>, value: &Value, buffer: usize) -> Table 
     b.push_slot_always(field(2), buffer as u32);
     b.push_slot_always(field(3), name);
     b.push_slot_always(field(4), quantization);
+    b.push_slot_always(field(5), value.is_variable);
     b.push_slot_always(field(7), signature);
     b.end_table(start)
 }
