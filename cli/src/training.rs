@@ -25,7 +25,7 @@ pub struct Training {
     /// Makes the value of this name, from `inspect`, the only output [default: all stay, and the loss is
     /// of the one that the last layer gives]
     #[arg(long, value_name = "NAME", requires = "trained")]
-    output: Option<String>,
+    only_output: Option<String>,
     /// What a training step lowers
     #[arg(long, default_value = "cross-entropy", requires = "trained")]
     loss: Loss,
@@ -52,7 +52,7 @@ impl Training {
     /// `None` if nothing is to be trained.
     pub fn recipe(self) -> Option<Recipe> {
         let mut recipe = Recipe::default();
-        (recipe.output, recipe.head, recipe.train) = (self.output, self.head, self.train);
+        (recipe.output, recipe.head, recipe.train) = (self.only_output, self.head, self.train);
         recipe.loss = match self.loss {
             Loss::CrossEntropy => learning::Loss::CrossEntropy,
             Loss::BinaryCrossEntropy => learning::Loss::BinaryCrossEntropy,
