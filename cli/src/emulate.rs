@@ -45,8 +45,14 @@ impl Emulate {
             .program(&model, &inputs, out)?
             .emit(&options)?;
 
-        let temporary = tempfile::TempDir::with_prefix("demitasse-")?;
-        let folder = self.build_dir.as_deref().unwrap_or(temporary.path());
+        let temporary;
+        let folder = match &self.build_dir {
+            Some(folder) => folder,
+            None => {
+                temporary = tempfile::TempDir::with_prefix("demitasse-")?;
+                temporary.path()
+            }
+        };
         let emulation = emitted.emulate(demitasse::context(), &Vec::from_iter(&inputs), folder)?;
         run::save(&model, &emulation.outputs, &self.out, out)?;
         writeln!(out, "instructions: {}", emulation.instructions)?;

@@ -30,7 +30,9 @@ impl Extract {
             .concat();
         let (tensors, rest) = Safetensors::from_prefix(&state)
             .map_err(|_| anyhow!("{dump}: the last save is plain bytes, with no tensors"))?;
-        let is_dump = fs::canonicalize(&self.out).ok() == Some(fs::canonicalize(&self.dump)?);
+        // A pipe has no path, and a new file none yet.
+        let [from, to] = [&self.dump, &self.out].map(|it| fs::canonicalize(it).ok());
+        let is_dump = from.is_some() && from == to;
         ensure!(!is_dump, "{target} is the dump itself: choose another file");
         fs::write(&self.out, &state[..state.len() - rest.len()])
             .map_err(|error| anyhow!("{target}: {error}"))?;

@@ -58,7 +58,8 @@ impl Job {
             // If the model cannot run at all, that is the one thing to say.
             let outputs = model.run(inputs)?;
             if let Some(why) = note.take() {
-                writeln!(stderr(), "running eagerly: {}", printable(&why.to_string()))?;
+                // The outputs matter even if nobody reads the note.
+                let _ = writeln!(stderr(), "running eagerly: {}", printable(&why.to_string()));
             }
             Ok(outputs)
         })

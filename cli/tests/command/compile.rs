@@ -158,7 +158,11 @@ fn emulate_says_what_to_install() {
         &"--out",
         &scratch.out(),
     ]);
-    command.env("PATH", "");
+    // With a folder of the user's, it needs no temporary one.
+    command.arg("--build-dir").arg(scratch.0.join("build"));
+    command
+        .env("TMPDIR", scratch.0.join("absent"))
+        .env("PATH", "");
     assert_has(&refusal(command), &["qemu-system-arm", "install QEMU"]);
 }
 

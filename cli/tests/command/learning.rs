@@ -110,6 +110,17 @@ fn learns_as_eagerly(
         &printed(demitasse(&[&"extract", &flash, &"--out", &file])),
         &["[3, 12] head.weight"],
     );
+    let (dump, mut pipe) = std::io::pipe()?;
+    let (bytes, again) = (std::fs::read(flash)?, scratch.0.join("piped.safetensors"));
+    std::thread::spawn(move || std::io::Write::write_all(&mut pipe, &bytes));
+    let mut piped = demitasse(&[&"extract", &"/dev/stdin", &"--out", &again]);
+    piped.stdin(dump);
+    printed(piped);
+    assert_eq!(std::fs::read(again)?, std::fs::read(&file)?);
+    assert_has(
+        &refusal(demitasse(&[&"extract", &flash, &"--out", &flash])),
+        &["the dump itself"],
+    );
     restored.load_learned(file)?;
     for (model, tolerance) in [(&eager, 1e-3), (&restored, 1e-5)] {
         let wanted: Vec<f32> = model.run(&[&clips[0]])?[0].detach()?.to_vec()?;
@@ -273,7 +284,7 @@ fn the_target_follows_the_models_ending() {
     for (case, options, target) in [
         (
             "atrous_unet_int8",
-            "--train head --output StatefulPartitionedCall_1:1",
+            "--train head --only-output StatefulPartitionedCall_1:1",
             "[i32; 140]",
         ),
         ("detector_uint8_ends", "--train head", "[i32; 40]"),

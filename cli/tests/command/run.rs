@@ -114,3 +114,47 @@ fn a_captured_run_starts_from_fresh_state_as_an_eager_one_does() {
         assert_close(&scratch.output(0), &case.output(0));
     }
 }
+
+/// An ONNX file with one node, which reshapes the f32 input `x` to the dims in the i64 input `s`.
+fn reshape_by_input() -> Vec<u8> {
+    let field = |number: u8, bytes: &[u8]| [&[number << 3 | 2, bytes.len() as u8], bytes].concat();
+    let input = |name: &[u8], dtype: u8| {
+        let tensor = field(1, &[8, dtype]);
+        field(11, &[field(1, name), field(2, &tensor)].concat())
+    };
+    let node = [
+        field(1, b"x"),
+        field(1, b"s"),
+        field(2, b"y"),
+        field(4, b"Reshape"),
+    ];
+    let graph = [
+        field(1, &node.concat()),
+        input(b"x", 1),
+        input(b"s", 7),
+        field(12, &field(1, b"y")),
+    ];
+    [vec![8, 10], field(7, &graph.concat()), field(8, &[16, 17])].concat()
+}
+
+#[test]
+fn a_model_that_cannot_be_captured_runs_eagerly_and_says_so_if_it_can() -> Result {
+    let scratch = Scratch::new("uncaptured");
+    let model = scratch.write("model.onnx", &reshape_by_input());
+    let x = scratch.save("x.npy", &context().ones([6])?);
+    let dims = scratch.save("s.npy", &context().from_slice(&[2_i64, 3], [2])?);
+
+    let (_, unread) = std::io::pipe()?;
+    assert!(
+        scratch
+            .run(&model, &[&x, &dims])
+            .stderr(unread)
+            .output()?
+            .status
+            .success()
+    );
+    assert_eq!(scratch.output(0).dims(), [2, 3]);
+    let note = scratch.run(&model, &[&x, &dims]).output()?.stderr;
+    assert_has(&String::from_utf8_lossy(&note), &["running eagerly"]);
+    Ok(())
+}
