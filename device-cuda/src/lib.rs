@@ -1,4 +1,4 @@
-//! The CUDA device of demitasse. [`Cuda`] is both the [`Device`] and its [`Storage`].
+//! The CUDA device of demitasse. [`Cuda`] is both the [`Device`](demitasse_core::Device) and its [`Storage`].
 //!
 //! ```no_run
 //! use demitasse::{Context, Tables};
