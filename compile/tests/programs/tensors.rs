@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use demitasse::compile::Program;
 use demitasse::prelude::*;
-use demitasse::{ErrorKind, Operation};
+use demitasse::{ErrorKind, Operation, Saves};
 
 use crate::support::*;
 
@@ -147,6 +147,26 @@ fn a_checkpoint_is_recomputed() -> Result {
             sgd.step(net).map(|()| [loss])
         },
     )
+}
+
+/// Backward compares the result with that of the second run, where no capture sees it.
+#[test]
+fn a_checkpoints_result_may_be_zeros_that_have_no_bytes_yet() -> Result {
+    static BLANK: Operation = Operation::composite("blank", |call| call.input(0)?.zeros_like())
+        .with_gradient(&[Saves::NOTHING], |step| step.add(step.grad()));
+
+    let ctx = demitasse::context();
+    let (w, x) = (ctx.ones([1])?.require_grad()?, ctx.ones([1])?);
+    let mut program = Program::record(ctx, &w, &mut (), &[&x], |_, x| {
+        w.zero_grad();
+        let blank = ctx.checkpoint(&(), [&w.mul(&x[0])?], |_, [x]| {
+            BLANK.call(&[&x.tanh()?]).compose()
+        })?;
+        blank.backward()?;
+        Ok([blank.add(1)?])
+    })?;
+    assert_eq!(program.replay(&w, &mut (), &[&x])?[0].item::<f32>()?, 1.0);
+    Ok(())
 }
 
 #[test]

@@ -176,6 +176,11 @@ fn restore<'c, const N: usize>(
 
     let checkpoint = output.base().track(place).ok_or_else(differs)?.node.link();
     let pairs = || old_entries().zip(listed(&checkpoint));
+    if ctx.is_observed() {
+        // Comparing would give zeros their bytes where the capture cannot see it.
+        ctx.no_grad(|| step.input(0))?.prepare_read()?;
+        output.prepare_read()?;
+    }
     let is_repeat = old_entries().count() == listed(&checkpoint).count()
         && pairs().all(|(old, new)| old.operation().is_none() || is_same_call(&old, &new))
         && is_same_call(&step.node, &checkpoint)
