@@ -117,7 +117,10 @@ fn a_calibrated_batch_has_the_results_of_its_rows_alone() -> demitasse::Result {
 #[test]
 fn a_project_is_written_once_and_never_over_another() {
     let case = Case::named("keywords_int8");
-    for (language, main) in [("rust", "src/main.rs"), ("c", "main.c")] {
+    for (language, main, sample) in [
+        ("rust", "src/main.rs", "sample.rs"),
+        ("c", "main.c", "sample.inc"),
+    ] {
         let scratch = Scratch::new(&format!("project_{language}"));
         let project = |more: &[&str]| {
             let mut command = compile(&case, &scratch, more);
@@ -141,10 +144,23 @@ fn a_project_is_written_once_and_never_over_another() {
         assert_ne!(before, after);
         assert!((after.iter()).all(|(path, it)| path.starts_with("model") || before[path] == *it));
 
-        std::fs::remove_dir_all(scratch.out().join("model")).unwrap();
-        let before = files_in(&scratch.out());
-        assert_has(&refusal(project(&arm)), &["belongs to another project"]);
-        assert_eq!(before, files_in(&scratch.out()));
+        let refuses = |more: &[&str], words| {
+            let before = files_in(&scratch.out());
+            assert_has(&refusal(project(&[&arm, more].concat())), &[words]);
+            assert!(before == files_in(&scratch.out()));
+        };
+        // The project's own files would no longer find the crate.
+        refuses(&["--name", "other"], "no model named other");
+        let model = scratch.out().join("model");
+        std::fs::remove_dir_all(&model).unwrap();
+        refuses(&[], "belongs to another project");
+        // Firmware of the user's, with a plain crate where a project has its own.
+        printed(demitasse(&[&"compile", &case.model(), &"--out", &model]));
+        refuses(&[], "belongs to another project");
+        std::fs::remove_dir_all(scratch.out()).unwrap();
+        std::fs::create_dir_all(&model).unwrap();
+        std::fs::write(model.join(sample), "mine").unwrap();
+        refuses(&[], "belongs to another project");
     }
 }
 

@@ -47,14 +47,27 @@ impl Emitted {
     ) -> Result<bool> {
         let (files, model) = (self.project_files(language)?, folder.join("model"));
         let sample = self.sample(language, bytes_for(&self.interface.run.inputs, inputs)?);
-        let is_new = !(is_crate(&model) && folder.join(files[0].0).exists());
+        // The inputs tell such a project from firmware of the user's that has a crate in `model`.
+        let has_project = |it: Language| is_crate(&model) && model.join(it.sample_path()).exists();
+        let is_new = !(has_project(language) && folder.join(files[0].0).exists());
         if is_new {
             refuse_any(folder, files.iter().map(|it| it.0))?;
+        }
+        if !is_crate(&model) {
+            refuse_any(&model, [language.sample_path()].into_iter())?;
+        }
+        let is_renamed = !model.join(format!("include/{}.h", self.name)).exists();
+        if is_renamed && (has_project(Language::Rust) || has_project(Language::C)) {
+            return Err(Error::Argument(format!(
+                "the project in {} has no model named {}: give --name with the name that it has, or choose a new folder",
+                folder.display(),
+                self.name
+            )));
         }
         claim_crate(&model, &self.name)?;
         // As a workspace of its own, it builds wherever the project lies.
         self.write_package(&model, &format!("{PROFILE}\n[workspace]\n"))?;
-        write(&model, language.pick("sample.rs", "sample.inc"), sample)?;
+        write(&model, language.sample_path(), sample)?;
         if is_new {
             (files.iter()).try_for_each(|(path, text)| write(folder, path, text))?;
         }
@@ -230,6 +243,11 @@ impl Language {
             Self::Rust => rust,
             Self::C => c,
         }
+    }
+
+    /// The file of the inputs, within the crate.
+    fn sample_path(self) -> &'static str {
+        self.pick("sample.rs", "sample.inc")
     }
 }
 
