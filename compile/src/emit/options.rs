@@ -61,13 +61,15 @@ impl Label {
     }
 }
 
-/// Names that a crate, or a path to it, cannot have, and those whose header would hide one of C's.
+/// Names that a crate, or a path to it, cannot have, those whose header would hide one of C's, and those
+/// that the code around it uses.
 const RESERVED: &str = "abstract alloc as async await become box break const continue core crate do dyn \
     else enum extern false final fn for gen if impl in let loop macro match mod move mut override priv pub \
     ref return self static std struct super test trait true try type typeof unsafe unsized use virtual \
     where while yield \
     assert complex ctype errno features fenv float inttypes limits locale math setjmp signal stdalign \
-    stdarg stdatomic stdbool stddef stdint stdio stdlib string strings threads time unistd wchar";
+    stdarg stdatomic stdbool stddef stdint stdio stdlib string strings threads time unistd wchar \
+    cortex_m_rt demitasse_kernels embedded_storage file_flash semihosting";
 
 impl Options<'_> {
     /// Portable code with this name, whose inputs lie in its work memory.
@@ -115,7 +117,7 @@ impl Options<'_> {
         let mut scales = labels.filter_map(|label| Some(label.quantization?.0));
         let complaint = if !is_name(&self.name) {
             format!(
-                "{:?} is no name for a crate: use a lower-case letter, then such letters, digits and _, and no keyword or header of C",
+                "{:?} is no name for a crate: use a lower-case letter, then such letters, digits and _, and no keyword, header of C or crate that firmware needs",
                 self.name
             )
         } else if let Some(section) = self.section.as_ref().filter(|it| !is_section(it)) {

@@ -134,8 +134,8 @@ fn wrong_options_are_refused() -> Outcome {
         Err(Error::Argument(_))
     ));
     assert_eq!(
-        ["KWS-2.v1", "3d", "type"].map(Options::name_like),
-        ["kws_2_v1", "model_3d", "model_type"]
+        ["KWS-2.v1", "3d", "type", "semihosting"].map(Options::name_like),
+        ["kws_2_v1", "model_3d", "model_type", "model_semihosting"]
     );
     Ok(())
 }
