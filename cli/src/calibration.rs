@@ -8,7 +8,7 @@ use demitasse::compile::{Passes, Program};
 use demitasse::import::Model;
 use demitasse::prelude::*;
 
-use crate::firmware;
+use crate::{firmware, job};
 
 #[derive(clap::Args)]
 pub struct Calibration {
@@ -38,17 +38,12 @@ impl Calibration {
         inputs: &[Tensor<'static>],
         out: &mut dyn Write,
     ) -> Result<Program<'static>> {
-        let run = |_: &mut (), inputs: &[Tensor<'static>]| {
-            model
-                .run(&Vec::from_iter(inputs))
-                .map_err(|it| it.into_core())
-        };
         let mut program = Program::record(
             demitasse::context(),
             model,
             &mut (),
             &Vec::from_iter(inputs),
-            run,
+            job::step(model),
         )?;
         if !self.is_asked_for() {
             program.optimize(Passes::for_firmware())?;

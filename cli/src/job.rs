@@ -41,12 +41,8 @@ impl Job {
         model: &'a Model<'static>,
         inputs: &'a [&'a Tensor<'static>],
     ) -> Result<impl FnMut() -> Result<Vec<Tensor<'static>>> + 'a> {
-        let step = |_: &mut (), inputs: &[Tensor<'static>]| {
-            model
-                .run(&Vec::from_iter(inputs))
-                .map_err(|it| it.into_core())
-        };
-        let capture = || Program::capture(demitasse::context(), model, &mut (), inputs, step);
+        let capture =
+            || Program::capture(demitasse::context(), model, &mut (), inputs, step(model));
         let (mut program, mut note) = match (!self.eager).then(capture).transpose() {
             Err(refusal) if refusal.kind() == ErrorKind::Unsupported => (None, Some(refusal)),
             outcome => (outcome?, None),
@@ -63,5 +59,15 @@ impl Job {
             }
             Ok(outputs)
         })
+    }
+}
+
+/// One run of the model, as a step to capture.
+pub fn step(
+    model: &Model<'static>,
+) -> impl Fn(&mut (), &[Tensor<'static>]) -> demitasse::Result<Vec<Tensor<'static>>> {
+    |_, inputs| {
+        let outputs = model.run(&Vec::from_iter(inputs));
+        outputs.map_err(|it| it.into_core())
     }
 }
